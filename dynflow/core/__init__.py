@@ -1,0 +1,1 @@
+"""Learning p(x | cond) by flow and divergence matching. Imports nothing else of dynflow."""

@@ -1,0 +1,1 @@
+"""Surrogates of trajectories: reading, windows, scaling, fitting and evaluation."""

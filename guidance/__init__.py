@@ -1,0 +1,1 @@
+"""Events, observations, and the samplers that condition on them."""
