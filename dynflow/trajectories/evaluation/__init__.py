@@ -1,0 +1,1 @@
+"""Whether to trust a surrogate."""
