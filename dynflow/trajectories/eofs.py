@@ -1,0 +1,50 @@
+"""Empirical orthogonal functions: a large field as a few amplitudes."""
+
+import numpy as np
+import torch
+
+EXPLAINED = 0.995
+MOST_MODES = 48
+MOST_STEPS = 2000
+STEPS_PER_MODE = 4
+
+
+def needed(steps: int, cells: int, simulated: bool) -> bool:
+    """Whether a field has too many cells to be learned one by one from this many steps."""
+    if simulated:
+        return cells > 1024
+    return cells > 256 or (cells > 16 and steps < 20 * cells)
+
+
+def fit(anomalies: np.ndarray) -> np.ndarray:
+    """Orthogonal patterns (modes, cells) whose amplitudes in (steps, cells) have unit variance."""
+    anomalies = anomalies[np.isfinite(anomalies).mean(axis=1) >= 0.5]
+    anomalies = anomalies[:: -(-len(anomalies) // MOST_STEPS)]
+    seen = np.isfinite(anomalies)
+    filled = np.where(seen, anomalies, 0.0)
+    most = int(np.clip(len(filled) // STEPS_PER_MODE, 1, MOST_MODES))
+    for _ in range(1 if seen.all() else 5):  # gaps follow the patterns, so as not to bend them
+        wide = filled.shape[1] > len(filled)
+        gram = torch.from_numpy(filled @ filled.T if wide else filled.T @ filled)
+        powers, vectors = (part.numpy()[..., ::-1] for part in torch.linalg.eigh(gram))
+        modes = min(most, int(np.searchsorted(np.cumsum(powers), EXPLAINED * powers.sum())) + 1)
+        leading = vectors[:, :modes].T
+        patterns = leading @ filled if wide else leading * np.sqrt(powers[:modes, None])
+        patterns = patterns / np.sqrt(len(filled))
+        filled = np.where(seen, anomalies, amplitudes(filled, patterns) @ patterns)
+    return patterns
+
+
+def amplitudes(anomalies: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+    """Least squares on the observed cells of (steps, cells); NaN if under half are observed."""
+    seen = np.isfinite(anomalies)
+    products = np.where(seen, anomalies, 0.0) @ patterns.T
+    powers = (patterns**2).sum(axis=1)
+    found = products / powers
+    share = seen.mean(axis=1)
+    ridge = 1e-2 * powers.min() * np.eye(len(patterns))  # for a pattern that lies in the gap
+    for step in np.flatnonzero((share >= 0.5) & (share < 1)):
+        visible = patterns[:, seen[step]]
+        found[step] = np.linalg.solve(visible @ visible.T + ridge, products[step])
+    found[share < 0.5] = np.nan
+    return found

@@ -1,0 +1,194 @@
+"""From any Dataset to dimensions (sample, time, *field) with evenly spaced time."""
+
+import re
+from typing import Any
+
+import cftime
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dynflow.core.errors import DynflowError, unknown
+from dynflow.trajectories.clock import COUNTER, OFFSET, Clock, place, plain
+from dynflow.trajectories.reading.dates import as_times
+from dynflow.trajectories.reading.missing import without_fills
+from dynflow.trajectories.reading.request import Request, is_run, is_time, word
+
+SPACE = re.compile(
+    r"[ngr]?_?(lat|lon|long|latitude|longitude|x|y|z|i|j|k|p?lev|level|depth|height|altitude|cell"
+    r"|col|row|site|station|location|point|node|grid|space|region|mode|channel|component|feature"
+    r"|variable|state)s?(_\w+)?"
+)
+COMPONENTS = ("variable", "variables", "var", "component", "feature", "state", "channel")
+BOOKKEEPING = re.compile(r"date|datesec|yyyymm(dd)?|year|month|day|time_\w+|\w+_(bnds|bounds)")
+
+
+def canonical(data: xr.Dataset, request: Request) -> xr.Dataset:
+    data = _with_time(_split_components(data), request)
+    keep = request.among("forcing or parameter", request.keep, data.variables) or []
+    states = _states(data, request, keep)
+    left_out = [str(name) for name in data.data_vars if name not in states + keep]
+    data = (
+        data.drop_vars(left_out).set_coords(keep)[states].assign_coords({k: data[k] for k in keep})
+    )
+    data = _with_samples(data, request, states)
+    unused = [
+        name
+        for name, coordinate in data.coords.items()
+        if "time" in coordinate.dims and name not in ("time", *keep)
+    ]
+    data = data.drop_vars(unused).transpose("sample", "time", ...).compute()
+    notes = [data.attrs["notes"]] if data.attrs.get("notes") else []
+    if left_out and request.variables is None:
+        notes.append(f"left out: {', '.join(left_out)}")
+    for name in states + keep:
+        if data[name].dtype.kind not in "biuf":
+            raise DynflowError(f"{name!r} does not hold real numbers: leave it out or convert it")
+        values, fills = without_fills(data[name].values, data[name].attrs)
+        data[name] = (data[name].dims, values, plain(data[name].attrs))
+        notes += [f"{name}: {fill:g} taken as missing" for fill in fills]
+    empty = [name for name in states if np.isnan(data[name].values).all()]
+    if not request.lenient and empty:
+        if request.variables is not None or empty == states:
+            raise DynflowError(f"{empty[0]!r} has no values: choose others with variables=")
+        data = data.drop_vars(empty)
+        notes.append(f"left out, empty: {', '.join(empty)}")
+    data = _evenly_spaced(data)
+    data.attrs = plain(data.attrs) | {"notes": "; ".join(dict.fromkeys(notes))}
+    return data.drop_encoding()
+
+
+def _split_components(data: xr.Dataset) -> xr.Dataset:
+    """Turn an axis labelled with the names of variables into those variables."""
+    for name, array in data.data_vars.items():
+        for dim in array.dims:
+            if word(dim) in COMPONENTS and pd.api.types.is_string_dtype(array[dim].values):
+                parts = array.to_dataset(dim=dim)
+                if not set(parts) & set(data.variables):
+                    return data.drop_vars(name).assign(parts.data_vars)
+    return data
+
+
+def _holds_dates(array: xr.DataArray) -> bool:
+    if array.dtype.kind == "O" and array.size:
+        return isinstance(array.values.flat[0], cftime.datetime)
+    return array.dtype.kind in "Mm" or " since " in str(array.attrs.get("units", ""))
+
+
+def _time_name(data: xr.Dataset, request: Request) -> str:
+    asked = request.among("time axis", request.time, dict.fromkeys([*data.dims, *data.variables]))
+    if asked:
+        if len(asked) > 1 or data[asked[0]].ndim > 1:
+            raise DynflowError(f"time={asked} is not one axis: name a single dimension")
+        return asked[0]
+    axes = [str(dim) for dim in data.dims if dim not in (request.samples or [])]
+    if "time" in axes:
+        return "time"
+    along = [str(name) for name, v in data.variables.items() if v.ndim == 1 and v.dims[0] in axes]
+    for candidates in (
+        [name for name in axes if is_time(name) or data[name].attrs.get("axis") == "T"],
+        [name for name in axes if _holds_dates(data[name])],
+        [name for name in along if word(name) == "time" or _holds_dates(data[name])],
+        [name for name in along if is_time(name) and not request.wants(name)],
+        ["time"] if "time" in data.coords and data.time.ndim == 0 else [],
+        [name for name in axes if not is_run(name)],
+    ):
+        if len(candidates) == 1:
+            return candidates[0]
+    raise DynflowError(f"cannot tell which of {axes} is time: name it with time=")
+
+
+def _with_time(data: xr.Dataset, request: Request) -> xr.Dataset:
+    name = _time_name(data, request)
+    if data[name].ndim == 0:
+        data = data.expand_dims(name)
+    axis = data[name].dims[0]
+    if data.sizes[axis] == 0:
+        raise DynflowError("the data have no time steps: check the selection or the file")
+    if name in data.variables:
+        values, attrs = as_times(data[name].values, data[name].attrs, name)
+    else:
+        values, attrs = np.arange(data.sizes[axis]), COUNTER
+    data = data.drop_vars([name, axis, "time"], errors="ignore")
+    if axis != "time":
+        data = data.rename_dims({"time": "start"} if "time" in data.dims else {})
+        data = data.rename_dims({axis: "time"})
+    return data.assign_coords(time=("time", values, plain(attrs)))
+
+
+def _states(data: xr.Dataset, request: Request, keep: list[str]) -> list[str]:
+    series = [str(name) for name, array in data.data_vars.items() if "time" in array.dims]
+    chosen = request.among("variable", request.variables, series)
+    if chosen is None and request.variables is not None:
+        raise unknown("variable", request.variables[0], series)
+    if chosen is None:
+        numeric = [name for name in series if data[name].dtype.kind in "biuf"]
+        chosen = [
+            name
+            for name in numeric
+            if not BOOKKEEPING.fullmatch(word(name)) and not _holds_dates(data[name])
+        ]
+        # A series that all members share is a forcing or an ensemble mean, not their state.
+        axes = set(request.samples or [dim for dim in data.dims if is_run(dim)])
+        chosen = [name for name in chosen if axes & set(data[name].dims)] or chosen
+    if not (chosen := [name for name in chosen if name not in keep]):
+        raise DynflowError("no numeric variable runs along time: check variables= and time=")
+    return chosen
+
+
+def _sample_axes(data: xr.Dataset, request: Request, states: list[str]) -> list[str]:
+    axes = list(dict.fromkeys(str(d) for name in states for d in data[name].dims if d != "time"))
+    asked = request.among("sample axis", request.samples, axes)
+    if asked is not None:
+        return asked
+    runs = [axis for axis in axes if is_run(axis) or axis in ("number", "start", "M")]
+    located = {dim for c in data.coords.values() if "degree" in str(c.attrs) for dim in c.dims}
+    unclear = [
+        axis
+        for axis in axes
+        if axis not in {*runs, *located}
+        and data.sizes[axis] > 1
+        and not SPACE.fullmatch(word(axis))
+    ]
+    if unclear and "sample" not in runs and not request.lenient:
+        raise DynflowError(
+            f"cannot tell whether {' and '.join(unclear)} counts ensemble members or is a field: "
+            f"say samples=[{','.join(runs + unclear)}] for members, "
+            f"or samples=[{','.join(runs)}] for a field"
+        )
+    return runs
+
+
+def _with_samples(data: xr.Dataset, request: Request, states: list[str]) -> xr.Dataset:
+    axes = _sample_axes(data, request, states)
+    if any(data.sizes[axis] == 0 for axis in axes):
+        raise DynflowError("the data have no samples: check the selection or the file")
+    if axes != ["sample"]:
+        if "sample" in data.dims:
+            data = data.rename(sample="member")
+            axes = ["member" if axis == "sample" else axis for axis in axes]
+        data = data.drop_vars("sample", errors="ignore")
+        data = data.stack(sample=axes, create_index=False) if axes else data.expand_dims("sample")
+    for name in states:
+        if "sample" not in data[name].dims:
+            data[name] = data[name].expand_dims(sample=data.sizes["sample"])
+    return data
+
+
+def _evenly_spaced(data: xr.Dataset) -> xr.Dataset:
+    times: Any = data.time.values
+    clock, index, _ = place(times)
+    if not np.array_equal(index, np.arange(len(index))):
+        grid = clock.times(np.arange(index.max() + 1))
+        grid = grid.astype(times.dtype if clock.dated else np.result_type(grid, times))
+        grid[index] = times
+        attrs = data.time.attrs
+        data = data.assign_coords(time=index).reindex(time=np.arange(len(grid)))
+        data = data.assign_coords(time=("time", grid, attrs))
+    if OFFSET in data.coords and np.ptp(data[OFFSET].values) == 0 and data.sizes["time"] > 1:
+        offset = float(data[OFFSET].values.flat[0])
+        if offset:
+            moved = Clock.of(data.time).times(offset + np.arange(data.sizes["time"]))
+            data = data.assign_coords(time=("time", moved, data.time.attrs))
+        data = data.drop_vars(OFFSET)
+    return data

@@ -1,0 +1,64 @@
+"""What the user said about a source, and what its names suggest."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from dynflow.core.errors import unknown
+
+TIME = re.compile(
+    r"(valid_?|date_?|decimal_?|unix_?)?(t|time|date|timestamp|year|yr|month|week|day|hour|minute"
+    r"|second|step|timestep|lead|frame|period|epoch|datum|zeit|fecha|temps)s?"
+    r"(_(s|ms|sec|min|h|d|days?|utc|gmt|local|counter|stamp|step|index|time))?"
+)
+RUN = re.compile(
+    r"(ensemble_?)?(sample|member|ensemble|ens|reali[sz]ation|run|traj|trajectory|replicate|replica"
+    r"|rep|trial|case|draw|chain|sim|simulation|episode|batch|init|subject|id)s?"
+    r"(_?(id|no|nr|number|index|name))?"
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `read`. If `lenient`, names that the source lacks are passed over."""
+
+    variables: list[str] | None = None
+    time: list[str] | None = None
+    samples: list[str] | None = None
+    keep: list[str] = field(default_factory=list)
+    lenient: bool = False
+
+    def among(self, kind: str, asked: list[str] | None, choices: Iterable[Any]) -> list[str] | None:
+        """The names asked for, checked against the choices; None leaves the choice to us."""
+        if asked is None:
+            return None
+        known = [str(choice) for choice in choices]
+        absent = [name for name in asked if name not in known]
+        if absent and not self.lenient:
+            raise unknown(kind, absent[0], known)
+        found = [name for name in asked if name in known]
+        return None if absent and not found else found
+
+    def wants(self, name: str) -> bool:
+        return name in (self.variables or []) or name in self.keep
+
+
+def names(given: Any) -> list[str] | None:
+    if given is None:
+        return None
+    several = [given] if isinstance(given, str | int) else given
+    return list(dict.fromkeys(str(name) for name in several))
+
+
+def word(name: object) -> str:
+    """A name without its case, spacing or bracketed unit."""
+    return re.sub(r"[\W_]+", "_", re.split(r"[(\[]", str(name))[0].lower()).strip("_")
+
+
+def is_time(name: object) -> bool:
+    return TIME.fullmatch(word(name)) is not None
+
+
+def is_run(name: object) -> bool:
+    return RUN.fullmatch(word(name)) is not None
