@@ -1,17 +1,17 @@
 """From the words of a command to Python values.
 
-Hydra reads numbers, lists and mappings, and composes experiments. Paths, names and events go
-around it: its grammar refuses `> ( ) ,`, expands `${...}` and would turn the file 007 into 7.
-Hydra is imported last, so that a usage error does not wait for it.
+Hydra composes experiments. A verb's keys are read by their kind instead: Hydra's grammar refuses
+`> ( ) ,` and non-ASCII names, expands `${...}` and would turn the file 007 into 7.
 """
 
 import csv
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dynflow import configs
 from dynflow.cli.paths import check_paths
-from dynflow.cli.verbs import REQUIRED, VERBS, Key, Kind
+from dynflow.cli.verbs import REQUIRED, VERBS, Kind
 from dynflow.core.errors import DynflowError, unknown
 
 EXPERIMENTS = Path(configs.__file__).parent / "experiment"
@@ -41,22 +41,32 @@ def split_words(words: list[str]) -> dict[str, str]:
 def verb_settings(verb: str, texts: dict[str, str]) -> dict[str, Any]:
     """The keyword arguments of a verb: its defaults, with the typed values over them."""
     keys = VERBS[verb].keys
-    settings = {name: key.default for name, key in keys.items() if key.default is not None}
-    overrides = {}
-    for name, text in texts.items():
-        kind = _kind(verb, name, keys)
-        if kind is Kind.NAMES:
-            settings[name] = _names(text)
-        elif kind in (Kind.INPUT, Kind.OUTPUT, Kind.TEXT):
-            settings[name] = _unquoted(text)
-        elif text != "null":
-            _check_form(name, text, kind)
-            overrides[name] = text
+    settings: dict[str, Any] = {
+        name: key.default for name, key in keys.items() if key.default is not None
+    }
+    for typed, text in texts.items():
+        name, _, entry = typed.partition(".")
+        if not keys:
+            raise DynflowError(f"{verb} takes no keys: leave out {typed}=")
+        if name not in keys or (entry and keys[name].kind is not Kind.MAPPING):
+            raise unknown("key", typed, keys)
+        match keys[name].kind:
+            case Kind.INPUT | Kind.OUTPUT | Kind.TEXT:
+                settings[name] = _unquoted(text)
+            case Kind.NAMES:
+                settings[name] = _names(text)
+            case Kind.MAPPING:
+                entries = {entry: _number(typed, text)} if entry else _mapping(name, text)
+                settings[name] = settings.get(name, {}) | entries
+            case Kind.NUMBER:
+                settings[name] = _number(name, text)
+            case Kind.NUMBERS:
+                settings[name] = [_number(name, item) for item in text.strip("[]").split(",")]
     for name, key in keys.items():
         if key.default == REQUIRED and name not in texts:
             raise DynflowError(f"{verb} needs {name}={key.kind.value}: {key.help}")
     check_paths(verb, settings)
-    return settings | (_compose(None, overrides) if overrides else {})
+    return settings
 
 
 def experiment_settings(texts: dict[str, str]) -> dict[str, Any]:
@@ -89,25 +99,19 @@ def experiment_file(name: str) -> Path:
     return EXPERIMENTS / f"{name}.yaml"
 
 
-def _kind(verb: str, name: str, keys: dict[str, Key]) -> Kind:
-    if not keys:
-        raise DynflowError(f"{verb} takes no keys: leave out {name}=")
-    if name in keys:
-        return keys[name].kind
-    parent, _, entry = name.partition(".")
-    if entry and parent in keys and keys[parent].kind is Kind.MAPPING:
-        return Kind.NUMBER
-    raise unknown("key", name, keys)
+def _number(name: str, text: str) -> float:
+    for read in (int, float):
+        with suppress(ValueError):
+            return read(text)
+    raise DynflowError(f"{name} must be a number, not {text!r}")
 
 
-def _check_form(name: str, text: str, kind: Kind) -> None:
-    if kind is Kind.NUMBER:
-        try:
-            float(text)
-        except ValueError:
-            raise DynflowError(f"{name} must be a number, not {text!r}") from None
-    elif text[0] + text[-1] != kind.value[0] + kind.value[-1]:
-        raise DynflowError(f"cannot read {name}={text}: write it as {name}={kind.value}")
+def _mapping(name: str, text: str) -> dict[str, float]:
+    """Read `{a:1,b:2}`, whose names are the user's and may be anything."""
+    pairs = [item.rpartition(":") for item in text.strip("{}").split(",")]
+    if not all(entry for entry, _, _ in pairs):
+        raise DynflowError(f"cannot read {name}={text}: write it as {name}={Kind.MAPPING.value}")
+    return {_unquoted(entry.strip()): _number(f"{name}.{entry}", x) for entry, _, x in pairs}
 
 
 def _unquoted(text: str) -> str:
@@ -123,7 +127,8 @@ def _names(text: str) -> list[str]:
     return [_unquoted(name.strip()) for name in row if name.strip()]
 
 
-def _compose(experiment: str | None, overrides: dict[str, str]) -> dict[str, Any]:
+def _compose(experiment: str, overrides: dict[str, str]) -> dict[str, Any]:
+    # Imported here, so that no other verb waits for it.
     from hydra import compose, initialize_config_dir
     from hydra.errors import HydraException
     from omegaconf import OmegaConf
