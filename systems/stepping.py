@@ -1,0 +1,169 @@
+"""The loop that carries trajectories from their starts to their last output, with any method.
+
+Each lane has its own time and step size, and takes up the next trajectory when its own has ended.
+So a hard trajectory holds up no other, and no result depends on its neighbours.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import register_jitable
+
+from dynflow.systems.instructions import LANES
+from dynflow.systems.lanes import Rows, bitmask, ceil, larger, smaller, where
+
+# Nothing here allocates, so reference counts (_nrt) would only cost time.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+inlined = register_jitable(forceinline=True, **OPTIONS)
+compiled = register_jitable(**OPTIONS)
+
+SOLVED, BLEW_UP, STALLED, STIFF = range(4)
+
+
+class Problem(NamedTuple):
+    """What all trajectories share."""
+
+    drift: int  # address of the kernel
+    size: int  # numbers in a state
+    dt: float
+    tolerance: float
+    longest_step: float
+    most_steps: float  # within one dt, before a trajectory counts as stalled
+    stops: np.ndarray  # times that steps must land on
+    slots: np.ndarray  # for each stop, its index in the output, or -1
+    cancelled: np.ndarray  # one flag, which another thread may set
+
+
+class Batch(NamedTuple):
+    """Some trajectories, and where they go."""
+
+    members: np.ndarray  # the samples to solve
+    starts: np.ndarray  # (sample, size)
+    parameters: np.ndarray  # (sample, parameters that differ)
+    seeds: np.ndarray  # (sample, words of a random stream)
+    outcomes: np.ndarray  # (sample,)
+    # Component v at step k goes to values[offsets[v] + strides[v] * (sample * length + k)].
+    values: np.ndarray
+    offsets: np.ndarray
+    strides: np.ndarray
+    length: int
+
+
+class Block(NamedTuple):
+    """The trajectories now in the lanes."""
+
+    y: Rows
+    new: Rows  # the end of the step being tried
+    parameters: Rows
+    memory: Rows  # the method's own, zeroed for each new trajectory
+    remembered: int
+    streams: np.ndarray  # (4, LANES), states of the random generators
+    time: Rows
+    stop: Rows
+    step: Rows  # the size proposed for the next step
+    effort: Rows  # steps taken beyond the allowance
+    outcome: Rows
+    stage_time: Rows
+    sample: np.ndarray
+    stop_index: np.ndarray
+
+    @classmethod
+    def empty(cls, size: int, parameters: int, remembered: int) -> "Block":
+        state = Rows(size), Rows(size), Rows(parameters), Rows(remembered)
+        streams, indices = np.zeros((4, LANES), np.uint64), np.zeros((2, LANES), np.int64)
+        time, stop, step, effort, outcome, stage_time = (Rows(1) for _ in range(6))
+        clock = time, stop, step, effort, outcome, stage_time
+        return cls(*state, remembered, streams, *clock, indices[0], indices[1])
+
+
+@inlined
+def take_up(problem: Problem, batch: Batch, block: Block, lane: int, sample: int) -> None:
+    for v in range(problem.size):
+        block.y[v, lane] = batch.starts[sample, v]
+    for k in range(batch.parameters.shape[1]):
+        block.parameters[k, lane] = batch.parameters[sample, k]
+    for k in range(batch.seeds.shape[1]):
+        block.streams[k, lane] = batch.seeds[sample, k]
+    for k in range(block.remembered):
+        block.memory[k, lane] = 0.0
+    block.time[0, lane] = block.effort[0, lane] = block.outcome[0, lane] = 0.0
+    block.step[0, lane] = problem.dt / 64
+    block.sample[lane], block.stop_index[lane] = sample, 0
+
+
+@inlined
+def record(problem: Problem, batch: Batch, block: Block, lane: int) -> bool:
+    """Write out a lane that is at a stop or has failed. Return whether it goes on."""
+    sample, outcome = block.sample[lane], block.outcome[0, lane]
+    for index in range(block.stop_index[lane], len(problem.stops)):
+        if outcome == SOLVED and problem.stops[index] > block.time[0, lane]:
+            block.stop_index[lane], block.stop[0, lane] = index, problem.stops[index]
+            return True
+        if problem.slots[index] >= 0:
+            position = sample * batch.length + problem.slots[index]
+            for v in range(problem.size):
+                value = block.y[v, lane] if outcome == SOLVED else np.nan
+                batch.values[np.uint64(batch.offsets[v] + batch.strides[v] * position)] = value
+    batch.outcomes[sample] = outcome
+    return False
+
+
+@cache
+def integrator(attempt: Callable[..., Any]) -> Callable[[Problem, Batch, Block, Any], None]:
+    """Compile the loop around a method.
+
+    `attempt(problem, block, work, t, h)` writes the end of a step to `block.new`, and returns
+    whether to accept it and the factor by which h should change.
+    """
+
+    def integrate(problem: Problem, batch: Batch, block: Block, work: Any) -> None:
+        waiting, busy, taken = (1 << LANES) - 1, 0, 0
+        while not problem.cancelled[0]:
+            while waiting:
+                lane = trailing_zeros(waiting)
+                bit = 1 << lane
+                if busy & bit and record(problem, batch, block, lane):
+                    waiting ^= bit
+                elif taken < len(batch.members):
+                    take_up(problem, batch, block, lane, batch.members[taken])
+                    busy, taken = busy | bit, taken + 1
+                else:
+                    block.time[0, lane] = np.nan
+                    busy, waiting = busy & ~bit, waiting ^ bit
+            if not busy:
+                return
+
+            t, proposed = block.time[0], block.step[0]
+            steps_left = ceil((block.stop[0] - t) / proposed)
+            h = (block.stop[0] - t) / steps_left
+            accepted, growth = attempt(problem, block, work, t, h)
+            for v in range(problem.size):
+                block.y[v] = where(accepted, block.new[v], block.y[v])
+            advance = where(accepted, h, 0.0)
+            arrived = accepted & ((steps_left == 1) | (t + h >= block.stop[0]))
+            block.time[0] = where(arrived, block.stop[0], t + advance)
+            # A step that a stop cut short is no reason to make the next one short.
+            step = where(growth > 1, larger(growth * h, proposed), growth * h)
+            block.step[0] = smaller(step, problem.longest_step)
+
+            effort = larger(block.effort[0] + 1 - advance * (problem.most_steps / problem.dt), 0.0)
+            outcome = where(effort > problem.most_steps, STALLED, block.outcome[0])
+            outcome = where(step > 1e-15 * t + 1e-30 * problem.dt, outcome, BLEW_UP)
+            block.effort[0], block.outcome[0] = effort, outcome
+            waiting = bitmask(arrived | outcome) & busy
+
+    # The loop holds nothing of any system, so one copy on disk serves them all. Numba would notice
+    # a change to this file alone; the name makes it notice a change to any of ours.
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    integrate.__qualname__ = f"{attempt.__name__}_{sha256(sources).hexdigest()[:16]}"
+    function = numba.njit(integrate, nogil=True, **OPTIONS)
+    with suppress(RuntimeError):  # no folder can be written
+        function.enable_caching()
+    return function
