@@ -11,6 +11,7 @@ import xarray as xr
 from dynflow.core.errors import DynflowError, unknown
 from dynflow.trajectories import reading
 from dynflow.trajectories.clock import TOLERANCE, label, plain
+from dynflow.trajectories.reading.request import names
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Drivers:
 
     @classmethod
     def fit(cls, data: xr.Dataset, forcing: Sequence[str], parameters: Sequence[str]) -> "Drivers":
+        forcing, parameters = names(forcing) or [], names(parameters) or []
         scaling = {}
         for name in [*forcing, *parameters]:
             if name not in data.variables:

@@ -131,6 +131,13 @@ class Encoding:
             conditions[..., number] = column
         return torch.from_numpy(conditions)
 
+    def regressors(self, data: xr.Dataset) -> np.ndarray:
+        """A constant and every seasonal, daily and trend term in the means, (1 or n, time, k)."""
+        used = [coder.mean_terms for coder in self.coders.values()]
+        waves = sorted({(name, frequency) for terms in used for name, frequency in terms.waves})
+        ramp = next((terms.ramp for terms in used if terms.ramp), None)
+        return cycles.Terms(waves, ramp).at(self._positions(data))
+
     def frame(
         self,
         length: int,

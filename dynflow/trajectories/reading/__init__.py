@@ -7,7 +7,6 @@ from typing import Any
 
 import xarray as xr
 
-from dynflow.trajectories.reading.canonical import canonical
 from dynflow.trajectories.reading.request import Request, names
 from dynflow.trajectories.reading.sources import load
 from dynflow.trajectories.reading.summary import describe
@@ -33,7 +32,8 @@ def read(
     and `run_offset` says how many steps later than `time` each really lies.
     """
     request = Request(names(variables), names(time), names(samples), names(keep) or [])
-    data = canonical(load(source, request), request)
+    data = load(source, request)
+    request = replace(request, axes=data.attrs.pop("axes", "").split())
     return data.assign_attrs(read_with=json.dumps(asdict(request)))
 
 
@@ -43,4 +43,4 @@ def read_like(
     """Read more data for a fitted model. Its names apply wherever the source has them."""
     first = Request(**json.loads(read_with))
     request = replace(first, variables=list(variables), keep=list(keep), lenient=True)
-    return canonical(load(source, request), request)
+    return load(source, request)

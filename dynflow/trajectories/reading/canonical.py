@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dynflow.core.errors import DynflowError, unknown
+from dynflow.core.errors import DynflowError
 from dynflow.trajectories.clock import COUNTER, OFFSET, Clock, place, plain
 from dynflow.trajectories.reading.dates import as_times
 from dynflow.trajectories.reading.missing import without_fills
-from dynflow.trajectories.reading.request import Request, is_run, is_time, word
+from dynflow.trajectories.reading.request import Request, is_run, is_time, safe_name, word
 
 SPACE = re.compile(
     r"[ngr]?_?(lat|lon|long|latitude|longitude|x|y|z|i|j|k|p?lev|level|depth|height|altitude|cell"
@@ -20,10 +20,16 @@ SPACE = re.compile(
     r"|variable|state)s?(_\w+)?"
 )
 COMPONENTS = ("variable", "variables", "var", "component", "feature", "state", "channel")
-BOOKKEEPING = re.compile(r"date|datesec|yyyymm(dd)?|year|month|day|time_\w+|\w+_(bnds|bounds)")
+BOOKKEEPING = re.compile(
+    r"(decimal_?)?(date|year)|datesec|yyyymm(dd)?|month|day|doy|hour|minute|timestamp|time_?step|step"
+    r"|time_(written|bnds?)|\w+_(bnds|bounds)"
+)
 
 
 def canonical(data: xr.Dataset, request: Request) -> xr.Dataset:
+    data = data.rename(
+        {n: safe_name(n) for n in {*data.variables, *data.dims} if n != safe_name(n)}
+    )
     data = _with_time(_split_components(data), request)
     keep = request.among("forcing or parameter", request.keep, data.variables) or []
     states = _states(data, request, keep)
@@ -48,7 +54,7 @@ def canonical(data: xr.Dataset, request: Request) -> xr.Dataset:
         data[name] = (data[name].dims, values, plain(data[name].attrs))
         notes += [f"{name}: {fill:g} taken as missing" for fill in fills]
     empty = [name for name in states if np.isnan(data[name].values).all()]
-    if not request.lenient and empty:
+    if empty and not (request.lenient or request.partial):
         if request.variables is not None or empty == states:
             raise DynflowError(f"{empty[0]!r} has no values: choose others with variables=")
         data = data.drop_vars(empty)
@@ -119,8 +125,6 @@ def _with_time(data: xr.Dataset, request: Request) -> xr.Dataset:
 def _states(data: xr.Dataset, request: Request, keep: list[str]) -> list[str]:
     series = [str(name) for name, array in data.data_vars.items() if "time" in array.dims]
     chosen = request.among("variable", request.variables, series)
-    if chosen is None and request.variables is not None:
-        raise unknown("variable", request.variables[0], series)
     if chosen is None:
         numeric = [name for name in series if data[name].dtype.kind in "biuf"]
         chosen = [

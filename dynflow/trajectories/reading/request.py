@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from dynflow.core.errors import unknown
+from dynflow.core.errors import DynflowError, unknown
 
 TIME = re.compile(
     r"(valid_?|date_?|decimal_?|unix_?)?(t|time|date|timestamp|year|yr|month|week|day|hour|minute"
@@ -19,15 +19,21 @@ RUN = re.compile(
 )
 
 
+class NothingWanted(DynflowError):
+    """A source holds none of the variables asked for."""
+
+
 @dataclass(frozen=True)
 class Request:
-    """The arguments of `read`. If `lenient`, names that the source lacks are passed over."""
+    """The arguments of `read`."""
 
     variables: list[str] | None = None
     time: list[str] | None = None
     samples: list[str] | None = None
     keep: list[str] = field(default_factory=list)
-    lenient: bool = False
+    lenient: bool = False  # for a fitted model: names that the source lacks are passed over
+    partial: bool = False  # one of several files, which may lack some variables
+    axes: list[str] = field(default_factory=list)  # the roles of a training array's axes
 
     def among(self, kind: str, asked: list[str] | None, choices: Iterable[Any]) -> list[str] | None:
         """The names asked for, checked against the choices; None leaves the choice to us."""
@@ -35,9 +41,11 @@ class Request:
             return None
         known = [str(choice) for choice in choices]
         absent = [name for name in asked if name not in known]
-        if absent and not self.lenient:
+        if absent and not (self.lenient or (self.partial and kind == "variable")):
             raise unknown(kind, absent[0], known)
         found = [name for name in asked if name in known]
+        if absent and not found and kind == "variable":
+            raise NothingWanted(str(unknown(kind, absent[0], known)))
         return None if absent and not found else found
 
     def wants(self, name: str) -> bool:
@@ -47,8 +55,14 @@ class Request:
 def names(given: Any) -> list[str] | None:
     if given is None:
         return None
-    several = [given] if isinstance(given, str | int) else given
-    return list(dict.fromkeys(str(name) for name in several))
+    several = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
+    return list(dict.fromkeys(str(n) if isinstance(n, int) else safe_name(n) for n in several))
+
+
+def safe_name(name: object) -> str:
+    """A name that netCDF can hold: no slash or control character, and no symbol in front."""
+    name = " ".join(re.sub(r"[\x00-\x1f]", " ", str(name)).split()).replace("/", "_per_")
+    return re.sub(r"^(?!-\d+$)(?=[^\w\x80-\U0010ffff])", "_", name)
 
 
 def word(name: object) -> str:

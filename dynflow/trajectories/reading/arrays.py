@@ -1,0 +1,192 @@
+"""Arrays whose axes have no names: .npy, .npz, .mat, NumPy arrays, tensors and lists of them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dynflow.core.errors import DynflowError
+from dynflow.trajectories.clock import COUNTER
+from dynflow.trajectories.reading.axes import FEW, roles
+from dynflow.trajectories.reading.canonical import canonical
+from dynflow.trajectories.reading.dates import as_times
+from dynflow.trajectories.reading.request import Request, is_time, safe_name, word
+from dynflow.trajectories.reading.runs import gather
+
+UNNAMED = "x"
+Pieces = list[np.ndarray]  # one array, or the runs of a list or a MATLAB cell array
+
+
+def from_arrays(contents: Mapping[str, Any], request: Request) -> xr.Dataset:
+    arrays = _numeric(contents)
+    numbered = all(re.fullmatch(r"-?\d+", name) for name in request.time or [])
+    clocks = request.among("time array", None if numbered else request.time, arrays) or [
+        name
+        for name, pieces in arrays.items()
+        if _is_clock(name, pieces) and not request.wants(name)
+    ]
+    keep = request.among("forcing or parameter", request.keep, arrays) or []
+    series = {n: p for n, p in arrays.items() if n not in clocks + keep and p[0].size > 1}
+    chosen = _chosen(series, request)
+    if len({len(series[name]) for name in chosen}) > 1:
+        raise _mismatch(chosen)
+    first = series[chosen[0]]
+    clock = next((name for name in clocks if _fits(arrays[name], first)), None)
+    if clock is None and clocks and not numbered:
+        raise DynflowError(f"no axis of {chosen[0]!r} is as long as {clocks[0]!r}: check time=")
+    length = None if clock is None else arrays[clock][0].size
+    alike = len(chosen) > 1 and len({series[name][0].shape for name in chosen}) == 1
+    columns: dict[str, xr.Variable] = {}
+    layouts = {}
+    for name in chosen:
+        axes = roles(
+            name,
+            series[name],
+            length,
+            replace(request, time=request.time if numbered else None),
+            alike,
+        )
+        runs = [run for piece in series[name] for run in _runs(piece, axes)]
+        if len({run.shape[1:] for run in runs}) > 1:
+            raise DynflowError(f"the runs of {name!r} differ in more than length: check time=")
+        layouts[name] = (axes, [len(run) for run in runs])
+        columns |= _components(name, np.concatenate(runs))
+    axes, lengths = layouts[chosen[0]]
+    if any(other != lengths for _, other in layouts.values()):
+        raise _mismatch(chosen)
+    columns = _by_position(columns, request) if list(arrays) == [UNNAMED] else columns
+    columns |= {name: _driver(name, arrays[name], lengths) for name in keep}
+    numbers = np.repeat(np.arange(len(lengths)), lengths)
+    times, attrs = np.concatenate([np.arange(length) for length in lengths]), COUNTER
+    if clock is not None:
+        stamps = np.concatenate([piece.ravel() for piece in arrays[clock]])
+        times, attrs = as_times(np.tile(stamps, len(numbers) // len(stamps)), {}, clock)
+    elif "dt" in arrays and arrays["dt"][0].size == 1:
+        times, attrs = times * arrays["dt"][0].item(), {}
+    data = gather(columns, times, attrs, numbers)
+    if len(axes) > 1:
+        data.attrs["notes"] = (
+            f"axes of {chosen[0]} read as ({', '.join(axes)}); time= and samples= change that"
+        )
+    wanted = request.variables
+    if wanted is not None and not request.lenient:
+        wanted = [
+            n for n in columns if n not in keep and (n in wanted or _stem(n) in wanted)
+        ] or wanted
+    data = canonical(data, replace(request, variables=wanted, time=None, samples=["sample"]))
+    return data.assign_attrs(axes=" ".join(axes))
+
+
+def _numeric(contents: Mapping[str, Any], prefix: str = "") -> dict[str, Pieces]:
+    """The arrays of numbers, with MATLAB's structures opened."""
+    found: dict[str, Pieces] = {}
+    for key, value in contents.items():
+        name = safe_name(f"{prefix}{key}")
+        if isinstance(value, Mapping):
+            found |= _numeric(value, f"{name}_" if len(contents) > 1 else prefix)
+            continue
+        cells = isinstance(value, np.ndarray) and value.dtype.kind == "O"
+        listed = isinstance(value, list | tuple) and all(
+            np.ndim(v) and hasattr(v, "shape") for v in value
+        )
+        try:
+            pieces = [_array(v) for v in (value.flat if cells else value if listed else [value])]
+        except ValueError as error:
+            raise DynflowError(
+                f"the rows of {name!r} differ in length: give a list of arrays"
+            ) from error
+        if pieces and all(piece.dtype.kind in "biufMm" and piece.size for piece in pieces):
+            found[name] = pieces
+    return found
+
+
+def _array(value: Any) -> np.ndarray:
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
+        return np.asarray(value.numpy())
+    if np.ma.isMaskedArray(value):
+        return np.asarray(value.astype(float).filled(np.nan))
+    return np.asarray(value)
+
+
+def _is_clock(name: str, pieces: Pieces) -> bool:
+    timely = is_time(name) or word(name).startswith("time") or word(name).endswith(("_t", "_time"))
+    vector = pieces[0].size == max(pieces[0].shape, default=0) > 1
+    return timely and vector and (name != "T" or bool((np.diff(pieces[0].ravel()) > 0).all()))
+
+
+def _fits(clock: Pieces, pieces: Pieces) -> bool:
+    clock = clock * len(pieces) if len(clock) == 1 else clock
+    pairs = zip(clock, pieces, strict=False)
+    return len(clock) == len(pieces) and all(times.size in piece.shape for times, piece in pairs)
+
+
+def _stem(name: str) -> str:
+    return UNNAMED if re.fullmatch(rf"{UNNAMED}\d+", name) else re.sub(r"_\d+$", "", name)
+
+
+def _chosen(series: dict[str, Pieces], request: Request) -> list[str]:
+    if not series:
+        raise DynflowError(
+            "found no array of real numbers with more than one value: check the data"
+        )
+    if request.variables is None or list(series) == [UNNAMED]:
+        return list(series)
+    stems = [name if name in series else _stem(name) for name in request.variables]
+    return request.among("variable", list(dict.fromkeys(stems)), series) or []
+
+
+def _mismatch(names: list[str]) -> DynflowError:
+    return DynflowError(
+        f"the arrays {', '.join(names)} differ in their runs or steps: choose those that belong "
+        f"together, like variables=[{names[0]}]"
+    )
+
+
+def _runs(array: np.ndarray, axes: list[str]) -> np.ndarray:
+    """(sample, time, ...)"""
+    if array.ndim != len(axes):
+        raise DynflowError("the runs have different numbers of axes: give them the same")
+    order = sorted(range(array.ndim), key=lambda k: (axes[k] != "sample", axes[k] != "time"))
+    array = array.transpose(order)
+    return array.reshape(-1, *array.shape[axes.count("sample") :])
+
+
+def _components(name: str, rows: np.ndarray) -> dict[str, xr.Variable]:
+    if rows[0].size == 1:
+        return {name: xr.Variable("row", rows.ravel())}
+    if rows.ndim == 2 and rows.shape[1] <= FEW:
+        stem = name if name == UNNAMED else f"{name}_"
+        return {f"{stem}{k}": xr.Variable("row", column) for k, column in enumerate(rows.T)}
+    return {name: xr.Variable(["row", *(f"{name}_axis{k}" for k in range(rows.ndim - 1))], rows)}
+
+
+def _by_position(columns: dict[str, xr.Variable], request: Request) -> dict[str, xr.Variable]:
+    """A bare array given to a model holds that model's variables, in order."""
+    names = request.variables or []
+    if not request.lenient or set(names) & set(columns) and set(names) <= set(columns):
+        return columns
+    if len(names) != len(columns):
+        raise DynflowError(
+            f"the array has {len(columns)} variables, but the model has {', '.join(names)}: give "
+            "it the shape (time, variable), or give a Dataset"
+        )
+    return dict(zip(names, columns.values(), strict=True))
+
+
+def _driver(name: str, pieces: Pieces, lengths: list[int]) -> xr.Variable:
+    """A forcing series or a parameter, with a value for each row."""
+    values = np.concatenate([piece.ravel() for piece in pieces])
+    if len(values) == len(lengths) == lengths[0] > 1:
+        raise DynflowError(f"{name!r} may run along time or samples: give it the shape of both")
+    if len(values) in (1, len(lengths)):
+        return xr.Variable("row", np.repeat(np.resize(values, len(lengths)), lengths))
+    if len(values) == sum(lengths) and pieces[0].shape[-1] in (1, lengths[0]):
+        return xr.Variable("row", values)
+    if set(lengths) == {len(values)}:
+        return xr.Variable("row", np.tile(values, len(lengths)))
+    raise DynflowError(f"{name!r} fits neither the runs nor the steps: give it as (sample, time)")
