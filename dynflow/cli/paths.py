@@ -9,7 +9,7 @@ from dynflow.core.errors import DynflowError
 from dynflow.core.files import readable, writable
 
 # A name with one of these endings promises a format that no verb writes.
-_OTHER_FORMATS = {".csv", ".tsv", ".txt", ".json", ".npy", ".npz", ".mat", ".pdf", ".png", ".xlsx"}
+_OTHER_FORMATS = {".csv", ".json", ".mat", ".npy", ".npz", ".pdf", ".png", ".py", ".txt", ".zarr"}
 
 
 def check_paths(verb: str, settings: dict[str, Any]) -> None:

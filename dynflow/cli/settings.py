@@ -5,6 +5,8 @@ Hydra composes experiments. A verb's keys are read by their kind instead: Hydra'
 """
 
 import csv
+import re
+from ast import literal_eval
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -56,12 +58,12 @@ def verb_settings(verb: str, texts: dict[str, str]) -> dict[str, Any]:
             case Kind.NAMES:
                 settings[name] = _names(text)
             case Kind.MAPPING:
-                entries = {entry: _number(typed, text)} if entry else _mapping(name, text)
+                entries = {entry: _numbers(typed, text)} if entry else _mapping(name, text)
                 settings[name] = settings.get(name, {}) | entries
             case Kind.NUMBER:
                 settings[name] = _number(name, text)
             case Kind.NUMBERS:
-                settings[name] = [_number(name, item) for item in text.strip("[]").split(",")]
+                settings[name] = _numbers(name, text)
     for name, key in keys.items():
         if key.default == REQUIRED and name not in texts:
             raise DynflowError(f"{verb} needs {name}={key.kind.value}: {key.help}")
@@ -106,12 +108,23 @@ def _number(name: str, text: str) -> float:
     raise DynflowError(f"{name} must be a number, not {text!r}")
 
 
-def _mapping(name: str, text: str) -> dict[str, float]:
+def _numbers(name: str, text: str) -> Any:
+    """Read a number, a list of numbers or a list of such lists."""
+    if not text.lstrip().startswith("["):
+        return _number(name, text)
+    if re.fullmatch(r"[][\d\s,._eE+-]+", text):
+        with suppress(SyntaxError, ValueError):
+            return literal_eval(text.strip())
+    raise DynflowError(f"cannot read {name}={text}: write a list of numbers as [1,2.5]")
+
+
+def _mapping(name: str, text: str) -> dict[str, Any]:
     """Read `{a:1,b:2}`, whose names are the user's and may be anything."""
-    pairs = [item.rpartition(":") for item in text.strip("{}").split(",")]
+    items = re.split(r",(?![^:]*\])", text.strip("{}"))  # not at the commas of a list
+    pairs = [item.rpartition(":") for item in items]
     if not all(entry for entry, _, _ in pairs):
         raise DynflowError(f"cannot read {name}={text}: write it as {name}={Kind.MAPPING.value}")
-    return {_unquoted(entry.strip()): _number(f"{name}.{entry}", x) for entry, _, x in pairs}
+    return {_unquoted(entry.strip()): _numbers(f"{name}.{entry}", x) for entry, _, x in pairs}
 
 
 def _unquoted(text: str) -> str:

@@ -61,21 +61,28 @@ VERBS = {
     ),
     "systems": Verb("List the systems that can be simulated.", [""], {}),
     "simulate": Verb(
-        "Simulate trajectories of a known system.",
+        "Simulate trajectories of a built-in system or of your own equations.",
         [
             "system=lorenz n=32000 seed=0 out=train.nc",
             "system=lorenz n=100 length=500 parameters.rho=35 out=long.nc",
         ],
         {
-            "system": Key(Kind.TEXT, "a name that `dynflow systems` lists", REQUIRED),
+            "system": Key(Kind.TEXT, "a name from `dynflow systems`, or my_file.py:name", REQUIRED),
             "out": _NETCDF,
-            "n": Key(Kind.NUMBER, "number of trajectories", 1000),
+            "n": Key(Kind.NUMBER, "number of trajectories; else 1000, or one per row of initial"),
             "seed": _SEED,
             "length": Key(Kind.NUMBER, "steps kept; else the system's own"),
             "dt": Key(Kind.NUMBER, "time between steps; else the system's own"),
             "burn_in": Key(Kind.NUMBER, "steps dropped at the start; else the system's own"),
-            "initial": Key(Kind.NUMBERS, "one starting state for every trajectory"),
-            "parameters": Key(Kind.MAPPING, "values in place of the system's own"),
+            "initial": Key(Kind.NUMBERS, "the starting state, or a list of one per trajectory"),
+            "spread": Key(
+                Kind.NUMBERS, "deviation of the starts around initial, or a list of them"
+            ),
+            "parameters": Key(
+                Kind.MAPPING, "in place of the system's; a list gives one to each run"
+            ),
+            "tolerance": Key(Kind.NUMBER, "relative error allowed to the solver"),
+            "threads": Key(Kind.NUMBER, "else one per core; the result is the same"),
         },
     ),
     "fit": Verb(

@@ -9,6 +9,8 @@ import xarray as xr
 from scipy.signal import lfilter
 
 from dynflow import DynflowError, evaluate
+from dynflow.trajectories.clock import Clock
+from dynflow.trajectories.cycles import Terms
 from dynflow.trajectories.evaluation import summary, write_report
 
 MEMORY, PERIOD = 0.7, 12
@@ -35,12 +37,13 @@ class Exact:
         self.record = self.dataset(anomalies(np.random.default_rng(0), 1, steps), np.arange(steps))
         self.reference = self.record.isel(time=slice(steps // 3))
         self.encoding = SimpleNamespace(
-            variables=names, forcing=(), parameters=(), read=lambda data: data, terms=self.terms
+            variables=list(names),
+            drivers=SimpleNamespace(forcing=[], parameters=[]),
+            clock=Clock("int64"),
+            read=lambda data: data,
+            regressors=lambda data: Terms([("seasonal", 1 / PERIOD)]).at(data.time.values[None]),
+            conditions=lambda data: np.empty((data.sizes["sample"], data.sizes["time"], 0)),
         )
-
-    def terms(self, data):
-        terms = np.hstack([season(data.time), season(data.time + PERIOD / 4)]).round(9)
-        return np.tile(terms, (data.sizes["sample"], 1, 1))
 
     def dataset(self, x, time):
         values = x + season(time)

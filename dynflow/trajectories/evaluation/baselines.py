@@ -117,11 +117,16 @@ class Baselines:
         for fold in np.array_split(self.starts, _FOLDS):
             first, last = fold[[0, -1]] @ (length, 1)
             out = (position >= first) & (position < last + self.lead)
-            weights = np.linalg.lstsq(xx - x[out].T @ x[out], xy - x[out].T @ y[out])[0]
+            weights = _solve(xx - x[out].T @ x[out], xy - x[out].T @ y[out])
             cases = self.training.cut(fold, -self.history, self.lead)
             forecasts.append(model._replace(weights=weights).forecast(cases, self.history))
         errors = self.cases.values[:, self.history :] - np.concatenate(forecasts)
-        return _Fit(model._replace(weights=np.linalg.lstsq(xx, xy)[0]), errors)
+        return _Fit(model._replace(weights=_solve(xx, xy)), errors)
+
+
+def _solve(xx: np.ndarray, xy: np.ndarray) -> np.ndarray:
+    """The normal equations, ignoring predictors that repeat others to single precision."""
+    return np.linalg.lstsq(xx, xy, rcond=1e-13)[0]
 
 
 def _affords(record: Record, order: int, lead: int) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from dynflow.core.progress import progress_bar
+from dynflow.trajectories.clock import OFFSET
 from dynflow.trajectories.evaluation.record import Layout, Record, evenly
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class Draws:
     def forecast(self, run: int, time: int, *, history: int, lead: int, n: int) -> np.ndarray:
         """Members (n, lead, column) for the steps from `time` on. The model sees only the past."""
         span = self.data.isel(sample=run, time=slice(time - history, time + lead))
-        given = span[list(self.model.encoding.variables)].isel(time=slice(history))
+        given = span[self.model.encoding.variables].isel(time=slice(history))
         return self._sample(n, span, given=given, lead=lead)[:, -lead:]
 
     def free_runs(self, record: Record, length: int) -> tuple[np.ndarray, np.ndarray]:
@@ -38,7 +39,7 @@ class Draws:
         room = max(_MOST_VALUES // (length * record.values.shape[-1]), 8)
         places = evenly(record.windows(length), min(_MOST_WINDOWS, room // 4))
         # Windows under the same conditions share a call.
-        terms = record.cut(places, 0, length).terms.reshape(len(places), -1)
+        terms = record.cut(places, 0, length).terms.reshape(len(places), -1).round(5)
         _, firsts, groups = np.unique(terms, axis=0, return_index=True, return_inverse=True)
         called = evenly(np.argsort(firsts), _MOST_CALLS)
         kept = np.isin(groups, called)
@@ -51,18 +52,23 @@ class Draws:
                 members = np.flatnonzero(groups == group)
                 run, time = places[members[0]]
                 span = self.data.isel(sample=run, time=slice(time, time + length))
-                start = span.indexes["time"][0]
+                start = self._start(span) if terms.size else None
                 values = self._sample(replicates * len(members), span, length=length, start=start)
                 drawn[:, members] = values.reshape(replicates, len(members), length, -1)
                 bar.update()
         return places, drawn
 
+    def _start(self, span: xr.Dataset) -> Any:
+        clock = self.model.encoding.clock
+        offset = float(span.coords.get(OFFSET, 0))
+        return clock.times(clock.positions(span["time"].values[:1]) + offset)[0]
+
     def _sample(self, n: int, span: xr.Dataset, **keys: Any) -> np.ndarray:
-        encoding = self.model.encoding
-        if encoding.forcing:
-            keys["forcing"] = span[list(encoding.forcing)]
-        if encoding.parameters:
-            keys["parameters"] = {name: float(span[name].mean()) for name in encoding.parameters}
+        drivers = self.model.encoding.drivers
+        if drivers.forcing:
+            keys["forcing"] = span[drivers.forcing]
+        if drivers.parameters:
+            keys["parameters"] = {name: float(span[name].mean()) for name in drivers.parameters}
         samples = self.model.sample(n, seed=int(self.rng.integers(2**31)), **keys)
         values = self.layout.standardise(samples)
         self.drawn += n

@@ -56,12 +56,17 @@ def evaluate(
         )
     rng = np.random.default_rng(whole_number("seed", seed, least=0))
     data = model.encoding.read(data)
+    if absent := [name for name in model.encoding.variables if name not in data]:
+        raise DynflowError(f"the data lack {', '.join(absent)}: give every variable of the model")
     data = data.isel(sample=evenly(np.arange(data.sizes["sample"]), _MOST_RUNS)).compute()
-    layout = Layout(model.reference, list(model.encoding.variables), _MOST_CELLS)
+    layout = Layout(model.reference, model.encoding.variables, _MOST_CELLS)
 
     def as_record(trajectories: xr.Dataset) -> Record:
         values = layout.standardise(trajectories)
-        terms = np.asarray(model.encoding.terms(trajectories), dtype=float)
+        # What the model knows of each step besides the past; the baselines get the same.
+        known = model.encoding.regressors(trajectories), model.encoding.conditions(trajectories)
+        waves = np.broadcast_to(known[0][..., 1:], (*values.shape[:2], known[0].shape[-1] - 1))
+        terms = np.concatenate([waves, known[1]], axis=-1)
         return Record(values, terms, scored=np.ones(values.shape[:2], dtype=bool))
 
     training, test = as_record(model.reference), as_record(data)
