@@ -5,7 +5,6 @@ and torch does not ship it.
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,34 +12,30 @@ from torch import Tensor
 # A longer side is left unrotated: its eigendecomposition would cost more than it saves.
 LONGEST_ROTATED_SIDE = 512
 STEPS_PER_BASIS = 40
+BETAS = (0.95, 0.99)
 
 
-class SOAP(torch.optim.Optimizer):
+class SOAP:
     """For a gradient matrix G, run Adam on L' G R, and rotate its update back.
 
     L and R are the eigenvectors of running means of G G' and G' G. Vectors get plain Adam.
+    Not a torch Optimizer, whose first step spends seconds importing the compiler.
     """
 
-    def __init__(
-        self, parameters: Iterable[Tensor], lr: float, betas: tuple[float, float] = (0.95, 0.99)
-    ) -> None:
-        super().__init__(parameters, {"lr": lr, "betas": betas})
+    def __init__(self, weights: Iterable[Tensor]) -> None:
+        self.weights = list(weights)
+        self.states = [_initial_state(_as_matrix(weight.detach())) for weight in self.weights]
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    self._update(weight, weight.grad, group["lr"], *group["betas"])
+    def step(self, lr: float) -> None:
+        """Update the weights from their gradients, and clear those."""
+        for weight, state in zip(self.weights, self.states, strict=True):
+            if weight.grad is not None:
+                self._update(weight, _as_matrix(weight.grad), state, lr)
+                weight.grad = None
 
-    def _update(
-        self, weight: Tensor, gradient: Tensor, lr: float, beta1: float, beta2: float
-    ) -> None:
-        if weight.ndim > 1:
-            gradient = gradient.flatten(1)
-        state = self.state[weight]
-        if not state:
-            state.update(_initial_state(gradient))
+    def _update(self, weight: Tensor, gradient: Tensor, state: dict[str, Tensor], lr: float) -> None:
+        beta1, beta2 = BETAS
         step = int(state["step"].add_(1))
 
         if step % 4 == 1:  # the covariances move slowly
@@ -56,6 +51,10 @@ class SOAP(torch.optim.Optimizer):
         update = _unrotate(update, state.get("left"), state.get("right"))
         debias = (1 - beta2**step) ** 0.5 / (1 - beta1**step)
         weight.add_(update.view_as(weight), alpha=-lr * debias)
+
+
+def _as_matrix(values: Tensor) -> Tensor:
+    return values.flatten(1) if values.ndim > 1 else values
 
 
 def _initial_state(gradient: Tensor) -> dict[str, Tensor]:

@@ -147,7 +147,7 @@ class _Run:
     ) -> None:
         self.task, self.counters, self.generator = task, counters, generator
         self.weights = list(task.module.parameters())
-        self.optimiser = SOAP(self.weights, task.learning_rate)
+        self.optimiser = SOAP(self.weights)
         self.average = copy.deepcopy(task.module).eval()
         self.averaged_weights = list(self.average.parameters())
         self.best = copy.deepcopy(task.module)
@@ -155,13 +155,13 @@ class _Run:
             generator.set_state(saved["generator"])
             self.average.load_state_dict(unnest("average", saved))
             self.best.load_state_dict(unnest("best", saved))
-            for index, weight in enumerate(self.weights):
-                self.optimiser.state[weight] = unnest(f"optimiser.{index}", saved)
+            for index, state in enumerate(self.optimiser.states):
+                state.update(unnest(f"optimiser.{index}", saved))
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = {"generator": self.generator.get_state()}
-        for index, weight in enumerate(self.weights):
-            tensors |= nest(f"optimiser.{index}", self.optimiser.state[weight])
+        for index, state in enumerate(self.optimiser.states):
+            tensors |= nest(f"optimiser.{index}", state)
         tensors |= nest("average", self.average.state_dict())
         return tensors | nest("best", self.best.state_dict())
 
@@ -172,7 +172,6 @@ class _Run:
             self._validate()
             c.next_validation = max(c.step + 10, int(1.25 * c.step))
 
-        self.optimiser.zero_grad()
         with torch.enable_grad():
             loss = self.task.loss(self.task.module, self.generator)
             loss.backward()
@@ -185,8 +184,7 @@ class _Run:
 
         c.step += 1
         schedule = min(c.step / WARM_UP_STEPS, 1, (1 - done) / DECAY_SHARE)
-        self.optimiser.param_groups[0]["lr"] = self.task.learning_rate * schedule
-        self.optimiser.step()
+        self.optimiser.step(self.task.learning_rate * schedule)
         with torch.no_grad():
             # The average spans about the last twentieth of the steps so far.
             torch._foreach_lerp_(self.averaged_weights, self.weights, 20 / (c.step + 19))
