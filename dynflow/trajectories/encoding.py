@@ -44,15 +44,8 @@ class Encoding:
         simulated = str(training.attrs.get("source", "")).startswith("dynflow simulate") or (
             training.sizes["sample"] >= LARGE_ENSEMBLE and not clock.dated
         )
-        # Runs of an experiment drift as they settle: only a record has a trend to extend.
-        record = (
-            clock.dated or training.sizes["sample"] == 1 or "seasonal" in _spanned(clock, positions)
-        )
-        terms = (
-            cycles.Terms()
-            if simulated
-            else cycles.Terms.possible(clock, positions, trend=record and not forcing)
-        )
+        trend = not forcing and _is_record(clock, positions, training.sizes["sample"])
+        terms = cycles.Terms() if simulated else cycles.Terms.possible(clock, positions, trend)
         coders = {
             str(name): Coder.fit(array, positions, terms, simulated)
             for name, array in training.data_vars.items()
@@ -254,8 +247,10 @@ def _positions(clock: Clock, data: xr.Dataset) -> np.ndarray:
     return np.reshape(offsets, (-1, 1)) + positions[0] + np.arange(len(positions))
 
 
-def _spanned(clock: Clock, positions: np.ndarray) -> list[str]:
-    return [name for name, period in clock.periods.items() if np.ptp(positions) >= 2 * period]
+def _is_record(clock: Clock, positions: np.ndarray, runs: int) -> bool:
+    """Whether a trend would mean something. Runs of an experiment only drift as they settle."""
+    years = np.ptp(positions) / clock.periods.get("seasonal", np.inf)
+    return clock.attrs != COUNTER and bool(clock.dated or runs == 1 or years >= 2)
 
 
 def _in_order(data: xr.Dataset, axis: str, labels: np.ndarray) -> xr.Dataset:

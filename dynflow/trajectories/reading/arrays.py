@@ -22,62 +22,62 @@ Pieces = list[np.ndarray]  # one array, or the runs of a list or a MATLAB cell a
 
 def from_arrays(contents: Mapping[str, Any], request: Request) -> xr.Dataset:
     arrays = _numeric(contents)
-    numbered = all(re.fullmatch(r"-?\d+", name) for name in request.time or [])
-    clocks = request.among("time array", None if numbered else request.time, arrays) or [
-        name
-        for name, pieces in arrays.items()
-        if _is_clock(name, pieces) and not request.wants(name)
-    ]
+    time_is_named = not all(re.fullmatch(r"-?\d+", name) for name in request.time or [])
+    clocks = request.among("time array", request.time, arrays) if time_is_named else None
+    clocks = clocks or [n for n in arrays if _is_clock(n, arrays[n]) and not request.wants(n)]
     keep = request.among("forcing or parameter", request.keep, arrays) or []
     series = {n: p for n, p in arrays.items() if n not in clocks + keep and p[0].size > 1}
-    chosen = _chosen(series, request)
-    if len({len(series[name]) for name in chosen}) > 1:
-        raise _mismatch(chosen)
-    first = series[chosen[0]]
-    clock = next((name for name in clocks if _fits(arrays[name], first)), None)
-    if clock is None and clocks and not numbered:
-        raise DynflowError(f"no axis of {chosen[0]!r} is as long as {clocks[0]!r}: check time=")
+    chosen = {name: series[name] for name in _chosen(series, request)}
+    main = max(chosen, key=lambda name: chosen[name][0].ndim)
+    clock = next((name for name in clocks if _fits(arrays[name], chosen[main])), None)
+    if clock is None and time_is_named and not request.lenient:
+        raise DynflowError(f"no axis of {main!r} is as long as {clocks[0]!r}: check time=")
     length = None if clock is None else arrays[clock][0].size
-    alike = len(chosen) > 1 and len({series[name][0].shape for name in chosen}) == 1
-    columns: dict[str, xr.Variable] = {}
-    layouts = {}
-    for name in chosen:
-        axes = roles(
-            name,
-            series[name],
-            length,
-            replace(request, time=request.time if numbered else None),
-            alike,
-        )
-        runs = [run for piece in series[name] for run in _runs(piece, axes)]
-        if len({run.shape[1:] for run in runs}) > 1:
-            raise DynflowError(f"the runs of {name!r} differ in more than length: check time=")
-        layouts[name] = (axes, [len(run) for run in runs])
-        columns |= _components(name, np.concatenate(runs))
-    axes, lengths = layouts[chosen[0]]
-    if any(other != lengths for _, other in layouts.values()):
-        raise _mismatch(chosen)
+    about_axes = replace(request, time=None) if time_is_named else request
+    columns, axes, lengths, left_out = _columns(chosen, main, length, about_axes)
     columns = _by_position(columns, request) if list(arrays) == [UNNAMED] else columns
+    wanted = request.variables
+    if wanted is not None and not request.lenient:
+        wanted = [n for asked in wanted for n in _parts(asked, columns) or [asked]]
     columns |= {name: _driver(name, arrays[name], lengths) for name in keep}
-    numbers = np.repeat(np.arange(len(lengths)), lengths)
+    runs = np.repeat(np.arange(len(lengths)), lengths)
     times, attrs = np.concatenate([np.arange(length) for length in lengths]), COUNTER
     if clock is not None:
         stamps = np.concatenate([piece.ravel() for piece in arrays[clock]])
-        times, attrs = as_times(np.tile(stamps, len(numbers) // len(stamps)), {}, clock)
+        times, attrs = as_times(np.resize(stamps, len(runs)), {}, clock)
     elif "dt" in arrays and arrays["dt"][0].size == 1:
         times, attrs = times * arrays["dt"][0].item(), {}
-    data = gather(columns, times, attrs, numbers)
-    if len(axes) > 1:
-        data.attrs["notes"] = (
-            f"axes of {chosen[0]} read as ({', '.join(axes)}); time= and samples= change that"
-        )
-    wanted = request.variables
-    if wanted is not None and not request.lenient:
-        wanted = [
-            n for n in columns if n not in keep and (n in wanted or _stem(n) in wanted)
-        ] or wanted
+    notes = [f"axes of {main} read as ({', '.join(axes)})"] if len(axes) > 1 else []
+    notes += [f"left out: {', '.join(left_out)}"] if left_out else []
+    data = gather(columns, times, attrs, runs).assign_attrs(notes="; ".join(notes))
     data = canonical(data, replace(request, variables=wanted, time=None, samples=["sample"]))
     return data.assign_attrs(axes=" ".join(axes))
+
+
+def _columns(
+    arrays: dict[str, Pieces], main: str, length: int | None, request: Request
+) -> tuple[dict[str, xr.Variable], list[str], list[int], list[str]]:
+    """Variables along rows, the roles of the main array's axes, the runs' lengths, and misfits."""
+    shape = arrays[main][0].shape
+    alike = sum(pieces[0].shape == shape for pieces in arrays.values()) > 1
+    axes = {name: roles(name, pieces, length, request, alike) for name, pieces in arrays.items()}
+    runs = {name: [run for p in arrays[name] for run in _runs(p, axes[name])] for name in arrays}
+    lengths = [len(run) for run in runs[main]]
+    columns: dict[str, xr.Variable] = {}
+    left_out = []
+    for name in arrays:
+        if len({run.shape[1:] for run in runs[name]}) > 1:
+            raise DynflowError(f"the runs of {name!r} differ in more than length: check time=")
+        if [len(run) for run in runs[name]] == lengths:
+            columns |= _components(name, np.concatenate(runs[name]))
+        elif request.variables is None and arrays[name][0].ndim == 1 < len(shape):
+            left_out.append(name)  # parameters, or a grid
+        else:
+            raise DynflowError(
+                f"the arrays {main} and {name} differ in their runs or steps: choose those that "
+                f"belong together, like variables=[{main}]"
+            )
+    return columns, axes[main], lengths, left_out
 
 
 def _numeric(contents: Mapping[str, Any], prefix: str = "") -> dict[str, Pieces]:
@@ -140,11 +140,8 @@ def _chosen(series: dict[str, Pieces], request: Request) -> list[str]:
     return request.among("variable", list(dict.fromkeys(stems)), series) or []
 
 
-def _mismatch(names: list[str]) -> DynflowError:
-    return DynflowError(
-        f"the arrays {', '.join(names)} differ in their runs or steps: choose those that belong "
-        f"together, like variables=[{names[0]}]"
-    )
+def _parts(name: str, columns: Mapping[str, xr.Variable]) -> list[str]:
+    return [name] if name in columns else [part for part in columns if _stem(part) == name]
 
 
 def _runs(array: np.ndarray, axes: list[str]) -> np.ndarray:
@@ -168,7 +165,7 @@ def _components(name: str, rows: np.ndarray) -> dict[str, xr.Variable]:
 def _by_position(columns: dict[str, xr.Variable], request: Request) -> dict[str, xr.Variable]:
     """A bare array given to a model holds that model's variables, in order."""
     names = request.variables or []
-    if not request.lenient or set(names) & set(columns) and set(names) <= set(columns):
+    if not request.lenient or set(names) <= set(columns):
         return columns
     if len(names) != len(columns):
         raise DynflowError(

@@ -16,17 +16,17 @@ def roles(
 ) -> list[str]:
     """For each axis "sample", "time" or "variable", which includes the axes of a field.
 
-    The convention is (time,), (time, variable) or (sample, time, variable). Other orders are told by
-    neighbours being alike along time but not across runs. What stays unclear is refused.
+    The convention is (time,), (time, variable) or (sample, time, variable). Other orders are told
+    by neighbours being alike along time but not across runs. What stays unclear is refused.
     `length` is that of the time array, and `alike` says that other arrays have the same shape.
     """
     array = pieces[0]
+    if array.ndim <= 1:
+        return ["time"]
     if request.lenient and request.axes:
         for axes in (request.axes, [axis for axis in request.axes if axis != "sample"]):
             if len(axes) == array.ndim:
                 return axes
-    if array.ndim <= 1:
-        return ["time"]
     time = _numbers("time", request.time, array, request.lenient)
     samples = _numbers("samples", request.samples, array, request.lenient)
     related = [_is_related(array, axis) for axis in range(array.ndim)]

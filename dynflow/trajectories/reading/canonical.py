@@ -1,6 +1,7 @@
 """From any Dataset to dimensions (sample, time, *field) with evenly spaced time."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import cftime
@@ -31,6 +32,10 @@ def canonical(data: xr.Dataset, request: Request) -> xr.Dataset:
         {n: safe_name(n) for n in {*data.variables, *data.dims} if n != safe_name(n)}
     )
     data = _with_time(_split_components(data), request)
+    if "start" in data.dims and "time" in (request.samples or []):
+        request = replace(
+            request, samples=["start" if s == "time" else s for s in request.samples or []]
+        )
     keep = request.among("forcing or parameter", request.keep, data.variables) or []
     states = _states(data, request, keep)
     left_out = [str(name) for name in data.data_vars if name not in states + keep]

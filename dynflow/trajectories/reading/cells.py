@@ -24,7 +24,8 @@ VALUE = re.compile(rf"{_NUMBER}|[-+]?inf(?:inity)?|{DATE.pattern}|{_HOUR}", re.I
 
 # Each pattern can only be read with its key as the decimal mark.
 CLEAR = {
-    mark: rf"[-+]?(?:(?![1-9]\d{{0,2}}[{mark}]\d{{3}}$)\d*|\d{{1,3}}(?:[{other}]\d{{3}})+)[{mark}]\d+"
+    mark: rf"[-+]?(?:(?![1-9]\d{{0,2}}[{mark}]\d{{3}}$)\d*"
+    rf"|\d{{1,3}}(?:[{other}]\d{{3}})+)[{mark}]\d+"
     rf"(?:e[-+]?\d+)?|[-+]?\d{{1,3}}(?:[{other}]\d{{3}}){{2,}}"
     for mark, other in (".,", ",.")
 }

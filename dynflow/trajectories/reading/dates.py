@@ -92,7 +92,7 @@ def _from_cf(values: np.ndarray, attrs: Attrs) -> np.ndarray:
         first = _decoded(np.zeros(1), f"days since {epoch}", calendar)
     except (ValueError, OverflowError) as error:
         raise DynflowError(
-            f"cannot read times in {units!r} with the calendar {calendar!r}: correct these attributes"
+            f"cannot read times in {units!r} with the calendar {calendar!r}: correct them"
         ) from error
     clock, _, _ = place(first)
     monthly = Clock(clock.kind, in_month=0.0)
@@ -153,7 +153,8 @@ def _day_or_month_first(cells: pd.Series, parts: pd.DataFrame, name: str) -> pd.
     if (year.str.len() == 2).any():
         row = (year.str.len() == 2).idxmax()
         raise DynflowError(
-            f"row {row} of {name!r} has {cells[row]!r}, whose year is unclear: write it like 2024-01-31"
+            f"row {row} of {name!r} has {cells[row]!r}, whose year is unclear: write it like "
+            "2024-01-31"
         )
     orders = [(second, first)] if (mark == ".").any() else [(second, first), (first, second)]
     style = "mixed" if rest.str.contains(r"^ \d:|[aApP][mM]").any() else "ISO8601"

@@ -101,7 +101,8 @@ def _load_file(path: Path, request: Request) -> xr.Dataset:
         if not any((path / marker).exists() for marker in ZARR):
             raise DynflowError(f"this is a folder: name a file, or a pattern like {path / '*.nc'}")
         with xr.open_zarr(path, chunks=None, consolidated=False, decode_times=False) as data:
-            return canonical(data, request)
+            # A store lists its arrays in no fixed order, which would change the fit.
+            return canonical(data[sorted(map(str, data.variables))], request)
     if suffix == ".mat":
         return from_arrays(_matlab(path), request)
     if suffix in (".npy", ".npz"):

@@ -56,7 +56,7 @@ def parse(text: str) -> pd.DataFrame:
         "units": {name: unit.strip("()[]") for name, unit in zip(names, units, strict=False)},
         "fills": [fill for fill in fills if fill < 0 or "99" in f"{fill:g}" or fill > 1e9],
         "notes": notes,
-        "decimal": "," if separator == ";" else None,
+        "separator": separator,
     }
     return table
 
@@ -126,7 +126,8 @@ def _first_data_line(head: dict[int, Row], width: int, numeric: list[int], separ
                 return line
         elif wide and not filled and all(cell.lower() in MISSING - {""} for cell in row):
             return line
-        below_header = wide and len(filled) >= max(1, len(numeric) - 1) and len(row) <= width + 1
+        named = len(filled) + (not row[0]) >= len(numeric)  # an index may have no name
+        below_header = bool(filled) and named and not any(values) and len(row) <= width + 1
     raise DynflowError("found no rows of numbers: check that the file is a table with data")
 
 
@@ -191,7 +192,6 @@ def _body(
         dtype=str if as_text else None,
         skipinitialspace=True,
         skip_blank_lines=False,
-        float_precision="round_trip",
         low_memory=False,
     )
     table.index += start + 1
