@@ -1,0 +1,206 @@
+"""Exact conditional samples and probabilities: which method to use, and for how long."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from dynflow.core.errors import DynflowError, unknown
+from dynflow.guidance.estimates import Estimate, effective_number
+from dynflow.guidance.moves import Mover
+from dynflow.guidance.observations import assimilate
+from dynflow.guidance.problem import LAST_LEVEL, Draws, Problem
+from dynflow.guidance.splitting import MAX_SWEEPS, PLAIN_DRAWS, Population, Survey, climb
+
+METHODS = ("auto", "rejection", "splitting")
+FIRST_CHAINS = 500  # the first run also measures what the later ones will cost
+MOST_CHAINS = 4000  # in one run, unless more samples than this are wanted
+
+# What is aimed at, and spent on it, when no budget is given.
+EFFECTIVE_SHARE = 0.35
+RELATIVE_ERROR = 0.07
+PLAIN_HITS, PLAIN_TRIALS = 1000, 10_000
+PATIENCE = 100_000  # plain draws, for an event that is common or that gives nothing to climb
+EVALUATIONS, EVALUATIONS_A_SAMPLE = 300_000, 150
+
+
+@dataclass
+class Outcome:
+    """`draws` are unweighted and all in the event. `failure` says why there are none."""
+
+    estimate: Estimate
+    interval: tuple[float, float]
+    method: str
+    draws: Draws | None = None
+    effective: float = 0.0
+    failure: str = ""
+
+
+def sample(problem: Problem, n: int, method: str = "auto") -> Outcome:
+    """n samples of p(x | event, observations), or an error that says how near they came."""
+    search = _Search(problem, method, EVALUATIONS + EVALUATIONS_A_SAMPLE * n, keep=n)
+    if survey := search.survey(hits=n, affordable=PATIENCE / 2 + EVALUATIONS_A_SAMPLE * n):
+        if survey.hits < n:
+            raise DynflowError(search.too_rare_to_reject(survey, n))
+        estimate, draws = survey.estimate, Draws.concat(survey.found)[:n]
+        return Outcome(estimate, estimate.interval, "rejection", draws, n)
+    reserve = min(n * MAX_SWEEPS / 2, problem.budget.left / 4)
+    if not search.first_run():
+        raise DynflowError(search.outcome().failure)
+    search.another_run(n / 2 - search.chains, reserve)
+    while True:
+        draws, effective = search.harvest(n)
+        wanting = EFFECTIVE_SHARE * n / effective - 1
+        if wanting <= 0 or not search.another_run(1.5 * wanting * search.chains, reserve, True):
+            outcome = search.outcome()
+            outcome.draws, outcome.effective = draws, effective
+            return outcome
+
+
+def probability(problem: Problem, method: str = "auto") -> Outcome:
+    """P(event | observations). A budget is spent whole, on a narrower interval."""
+    search, limited = _Search(problem, method, EVALUATIONS, keep=0), problem.budget.limited
+    if survey := search.survey(hits=PLAIN_HITS, affordable=2 * PATIENCE):
+        survey.extend(math.inf if limited and survey.hits else PLAIN_TRIALS)
+        failure = "" if survey.hits else search.too_rare_to_reject(survey, 1)
+        return Outcome(survey.estimate, survey.estimate.interval, "rejection", failure=failure)
+    going = search.first_run()
+    while going:
+        wanting = (search.estimate.relative_error / RELATIVE_ERROR) ** 2 - 1
+        going = search.another_run(math.inf if limited else 1.3 * wanting * search.chains)
+    return search.outcome()
+
+
+class _Search:
+    """Independent runs towards the conditions, and what they have found together."""
+
+    def __init__(self, problem: Problem, method: str, evaluations: float, keep: int) -> None:
+        if method not in METHODS:
+            raise unknown("method", method, METHODS)
+        if method == "rejection" and problem.observe:
+            raise DynflowError("rejection cannot match scattered observations: leave method out")
+        self.problem, self.budget, self.method = problem, problem.budget, method
+        self.evaluations, self.keep = evaluations, keep
+        self.mover = Mover(problem)
+        self.first_chains = int(max(64, min(FIRST_CHAINS, self.budget.allowance / 300)))
+        self.first_survey = Survey(problem, max(keep, self.first_chains), self.first_chains)
+        self.runs: list[Population] = []
+        self.sizes: list[int] = []
+        self.cost = 0.0  # evaluations a chain
+
+    @property
+    def chains(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def left(self) -> float:
+        return self.budget.left if self.budget.limited else self.evaluations - self.budget.spent
+
+    @property
+    def estimate(self) -> Estimate:
+        found = [run.estimate if run.arrived else Estimate(0, 0, 0) for run in self.runs]
+        return Estimate.pooled(found, self.sizes)
+
+    def survey(self, hits: int, affordable: float) -> Survey | None:
+        """Draw plainly. Returns the draws if that is the method, and None to go on to chains."""
+        if self.problem.observe:
+            return None
+        survey, share = self.first_survey, 0.25 if self.method != "rejection" else 1
+        enough = self.first_chains / 2 if self.method == "splitting" else hits
+        survey.extend(min(PLAIN_DRAWS * self.first_chains, share * self.budget.allowance), enough)
+        if self.method == "splitting":
+            return None
+        if self.method == "rejection":
+            survey.extend(math.inf if self.budget.limited else PATIENCE, hits=1)
+            affordable = math.inf if self.budget.limited else 100 * self.evaluations
+        needed = hits / survey.estimate.value if survey.hits else math.inf
+        if survey.hits >= hits or needed < min(affordable, survey.trials + 0.8 * self.budget.left):
+            survey.extend(math.inf, hits)
+            if survey.hits >= hits:
+                return survey
+        return survey if self.method == "rejection" else None
+
+    def first_run(self) -> bool:
+        survey = self.first_survey
+        if not self.problem.observe and not len(survey.start().draws):  # nothing to climb
+            survey.extend(math.inf if self.budget.limited else PATIENCE, hits=10)
+        run = self._run(self.first_chains, survey, patient=self.method == "splitting")
+        if run is None:
+            raise DynflowError("the budget ended before the observations were matched: raise it")
+        self.runs, self.sizes = [run], [self.first_chains]
+        self.cost = self.budget.spent / self.first_chains
+        return run.arrived
+
+    def another_run(self, chains: float, reserve: float = 0, insist: bool = False) -> bool:
+        """Add up to so many chains, if they are worth a run and the budget covers them."""
+        if chains <= 0 or (chains < self.first_chains / 2 and not insist):
+            return False
+        most = min((self.left - reserve) / self.cost, max(MOST_CHAINS, self.keep))
+        size = int(min(max(chains, self.first_chains), most))
+        if size < self.first_chains / 2:
+            return False
+        spent, survey = self.budget.spent, Survey(self.problem, size, size)
+        if not self.problem.observe:
+            survey.extend(math.ceil(self.first_survey.trials * size / self.first_chains))
+        run = self._run(size, survey, patient=True)
+        if run is None or (not run.arrived and self.budget.left < size):
+            return False  # cut short by the budget, which says nothing about the event
+        self.runs.append(run)
+        self.sizes.append(size)
+        self.cost = (self.budget.spent - spent) / size
+        return True
+
+    def _run(self, chains: int, survey: Survey, patient: bool) -> Population | None:
+        if not self.problem.observe:
+            return climb(self.mover, survey.start(), chains, patient)
+        mover = Mover(self.problem)
+        if (matched := assimilate(mover, chains)) is None:
+            return None
+        self.mover, (draws, family) = mover, matched
+        shares = family.bincount().double() / chains
+        certain = Estimate(1.0, 0.0, 1 / float(shares.square().sum()))
+        return climb(mover, Population(draws, -math.inf, certain, family, shares), chains, patient)
+
+    def harvest(self, n: int) -> tuple[Draws, float]:
+        """n unweighted samples, moved apart within the event, and their effective number."""
+        runs = [(run, size) for run, size in zip(self.runs, self.sizes, strict=True) if run.arrived]
+        weights = torch.cat([run.probabilities * size for run, size in runs])
+        family = torch.cat([run.family * len(runs) + i for i, (run, _) in enumerate(runs)])
+        order = family.argsort(stable=True)  # so that resampling keeps as many families as it can
+        rows = order[self.problem.resample(weights[order], n)]
+        chains, family = Draws.concat([run.draws for run, _ in runs])[rows], family[rows]
+        # Few chains, each from a family of its own, are independent already.
+        travelled = torch.zeros(())
+        for _ in range(0 if len(family.unique()) == n else MAX_SWEEPS):
+            if self.budget.left < n or travelled.min() > 3:
+                break
+            travelled = travelled + self.mover.sweep(chains, LAST_LEVEL, focus=0.1)
+        shuffle = torch.randperm(n, generator=self.problem.generator)
+        return chains[shuffle], effective_number(chains.summaries(), family)
+
+    def outcome(self) -> Outcome:
+        method = "splitting" if self.problem.event else "tempering"
+        if (run := self.runs[0]).arrived:
+            return Outcome(self.estimate, self.estimate.interval, method)
+        bound, survey = run.estimate.interval[1], self.first_survey
+        nearest = run.draws if len(run.draws) else survey.misses
+        evidence = f"its probability under the model is below {bound:.1g}"
+        if survey.trials and len(run.draws):
+            evidence += f" by splitting ({survey.estimate.interval[1]:.1g} by plain draws alone)"
+        remedy = "raise the budget" if self.budget.left < self.first_chains else "loosen the event"
+        failure = f"{self._missed(nearest)}, and {evidence}: {remedy}"
+        return Outcome(Estimate(0, 0, 0), (0.0, bound), method, failure=failure)
+
+    def too_rare_to_reject(self, survey: Survey, n: int) -> str:
+        bound = f"its probability under the model is below {survey.estimate.interval[1]:.2g}"
+        found = f"only {survey.hits:,} of {survey.trials:,} draws were in the event, not {n:,}"
+        cause = found if survey.hits else self._missed(survey.misses)
+        return f"{cause}, and {bound}: leave method out, or raise the budget"
+
+    def _missed(self, draws: Draws) -> str:
+        assert self.problem.event
+        nearest = draws[draws.score.argmax()[None]]
+        return (
+            f"the event was not reached in {self.budget.spent:,} trajectories; the closest margin"
+            f" was {self.problem.event.shortfall(nearest.values)}"
+        )
