@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from dynflow.core.errors import DynflowError
-from dynflow.systems import ode, sde
+from dynflow.systems import ode, sde, stiff
 from dynflow.systems.assembly import assemble
 from dynflow.systems.functions import place
 from dynflow.systems.instructions import LANES
 from dynflow.systems.kernels import Arguments, compile_kernel, try_out
 from dynflow.systems.stepping import STIFF, Batch, Block, Problem, integrator
 from dynflow.systems.system import System
-from dynflow.systems.tracing import Formula, reads, switching_times, trace
+from dynflow.systems.tracing import Formula, may_pulse, reads, switching_times, trace
 
 LARGEST_STIFF = 1500  # Each thread holds LANES dense Jacobians: 576 MB at this size.
 
@@ -48,14 +48,14 @@ class Solver:
         stops = np.union1d(times, [t for t in switches if 0 < t < times[-1]])
         slots = np.full(len(stops), -1)
         slots[np.searchsorted(stops, times)] = np.arange(len(times))
-        # A long step could pass over a change in the forcing.
-        forced = any(formula is None or reads(formula, "time") for formula in formulas)
+        # A long step could pass over a pulse in the forcing.
+        pulsed = any(formula is None or may_pulse(formula) for formula in formulas)
         self.problem = Problem(
             drift=self.kernels[0].address,
             size=size,
             dt=dt,
             tolerance=tolerance,
-            longest_step=dt if forced or self.noise else math.inf,
+            longest_step=dt if pulsed or self.noise else math.inf,
             most_steps=max(2e4, 5e5 / size),
             stops=stops,
             slots=slots,
@@ -93,27 +93,27 @@ class Solver:
         return sde.Noise(kernel.address, self.gaussian[0], *layout, groups, stratonovich)
 
     def solve_members(self, batch: Batch) -> int:
-        def run(method: Any, members: np.ndarray, work: Any) -> None:
+        def run(members: np.ndarray, work: Any, *method: Any) -> None:
             block = Block.empty(size, batch.parameters.shape[1], remembered=2 * size + 1)
-            integrator(method)(self.problem, batch._replace(members=members), block, work)
+            integrator(*method)(self.problem, batch._replace(members=members), block, work)
 
         size = self.problem.size
         if self.noise:
-            run(sde.platen, batch.members, sde.Work.empty(size, self.noise))
+            run(batch.members, sde.Work.empty(size, self.noise), sde.platen)
         else:
-            run(ode.dormand_prince, batch.members, ode.Work.empty(size, implicit=False))
-        stiff = batch.members[batch.outcomes[batch.members] == STIFF]
-        if len(stiff):
+            run(batch.members, ode.Work.empty(size, False), ode.dormand_prince, ode.interpolant)
+        left = batch.members[batch.outcomes[batch.members] == STIFF]
+        if len(left):
             if size > LARGEST_STIFF:
                 raise DynflowError(
                     f"the system is stiff, and stiff states are limited to {LARGEST_STIFF} "
                     f"numbers, not {size}: use a coarser grid or a much smaller dt"
                 )
-            run(ode.rodas, stiff, ode.Work.empty(size, implicit=True))
+            run(left, ode.Work.empty(size, implicit=True), stiff.rodas)
         return len(batch.members)
 
     def solve(self, batch: Batch, threads: int, report: Callable[[int], Any]) -> None:
-        """Fill in the batch's values and outcomes, reporting how many trajectories each part had."""
+        """Fill in the batch's values and outcomes, and report each part's size when done."""
         n = len(batch.members)
         share = LANES * min(math.ceil(n / (4 * threads * LANES)), 64)
         parts = [batch._replace(members=batch.members[k : k + share]) for k in range(0, n, share)]

@@ -57,7 +57,8 @@ def rebind(function: Any, replace: Callable[[Any], Any]) -> Any:
             code, names = original.__code__, set(names_in(original.__code__))
             scope: dict[str, Any] = {"__name__": original.__module__, "__builtins__": builtins}
             cells = tuple(CellType() for _ in code.co_freevars)
-            new = FunctionType(code, scope, original.__name__, original.__defaults__, cells)
+            defaults = tuple(visit(value, names) for value in original.__defaults__ or ())
+            new = FunctionType(code, scope, original.__name__, defaults or None, cells)
             new.__kwdefaults__ = original.__kwdefaults__
             copies[id(original)] = replace(new)
             visible = vars(builtins) | original.__globals__

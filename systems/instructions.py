@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core.cgutils import get_or_insert_function
 
 Instruction = Callable[..., ir.Value]
-LANES = 32  # Trajectories that advance together: enough to hide the latency of an operation.
+LANES = 16  # Trajectories that advance together: enough to hide the latency of an operation.
 DOUBLE, WORD = ir.DoubleType(), ir.IntType(64)
 BITS_OF_ONE = 1023 << 52
 

@@ -1,7 +1,4 @@
-"""Steps for ODEs: an explicit method of order 8, and an implicit one for stiff trajectories.
-
-Both are from Hairer, Norsett and Wanner, Solving Ordinary Differential Equations I and II.
-"""
+"""Steps for ODEs: DOP853, the explicit method of order 8 by Dormand, Prince and Hairer."""
 
 from typing import Any, NamedTuple
 
@@ -14,13 +11,12 @@ from dynflow.systems.lanes import (
     bitmask,
     call,
     everywhere,
-    inverse_root_8,
     inverse_root_16,
     larger,
     smaller,
     where,
 )
-from dynflow.systems.stepping import STIFF, Block, Problem, compiled, inlined
+from dynflow.systems.stepping import CURVE_TERMS, STIFF, Block, Problem, inlined
 
 
 class Work(NamedTuple):
@@ -32,7 +28,7 @@ class Work(NamedTuple):
 
     @classmethod
     def empty(cls, size: int, implicit: bool) -> "Work":
-        return cls(Rows(12 * size), Rows(size), Rows(size * size if implicit else 0))
+        return cls(Rows(16 * size), Rows(size), Rows(size * size if implicit else 0))
 
 
 @inlined
@@ -55,9 +51,11 @@ def negligible(problem: Problem, block: Block, t: Lanes, h: Lanes) -> Lanes:
 @inlined
 def error_weight(problem: Problem, block: Block, v: int, floor: Lanes) -> Lanes:
     """One over the error allowed, relative to the component's recent size so that units cancel."""
-    recent = larger(0.8 * block.memory[v], abs(block.y[v]))
+    now = larger(abs(block.y[v]), abs(block.new[v]))
+    # The past smooths the way through zero. Its limit keeps a long decay accurate to its end.
+    recent = smaller(larger(0.99 * block.memory[v], abs(block.y[v])), 16 * now)
     block.memory[v] = recent
-    return 1 / (problem.tolerance * larger(recent, abs(block.new[v])) + floor)
+    return 1 / (problem.tolerance * larger(recent, now) + floor)
 
 
 @inlined
@@ -70,21 +68,28 @@ def combine(weights: np.ndarray, first: int, last: int, stages: Rows, size: int)
 
 
 def tableau() -> Any:
+    """Weights and times of 16 stages; weights of order 3, of the error and of the interpolant.
+
+    Stage 12 is at the end of the step, and those after it serve the interpolant alone.
+    """
     from scipy.integrate import DOP853
 
-    return tuple(np.array(getattr(DOP853, name)) for name in ("A", "B", "C", "E3", "E5"))
+    weights = np.zeros((16, 16))
+    weights[:12, :12], weights[12, :12], weights[13:] = DOP853.A, DOP853.B, DOP853.A_EXTRA
+    times = np.concatenate([DOP853.C, [1], DOP853.C_EXTRA])
+    return weights, times, DOP853.B - DOP853.E3[:12], DOP853.E5, DOP853.D
 
 
 @overload(tableau, inline="always")
 def constant_tableau():  # type: ignore[no-untyped-def]
-    a, b, c, e3, e5 = tableau()  # SciPy is slow to import, and needed only while compiling.
-    return lambda: (a, b, c, e3, e5)
+    a, c, b3, e5, d = tableau()  # SciPy is slow to import, and needed only while compiling.
+    return lambda: (a, c, b3, e5, d)
 
 
 @inlined
 def dormand_prince(problem: Problem, block: Block, work: Work, t: Lanes, h: Lanes) -> Any:
-    """DOP853: twelve stages, order 8, with embedded estimates of orders 5 and 3."""
-    a, b, c, e3, e5 = tableau()
+    """Twelve stages, order 8, with embedded estimates of orders 5 and 3."""
+    a, c, b3, e5, _ = tableau()
     size, y, k = problem.size, block.y, work.stages
     slope(problem, block, t, y, k)
     watch_stiffness(problem, block, work)
@@ -94,19 +99,26 @@ def dormand_prince(problem: Problem, block: Block, work: Work, t: Lanes, h: Lane
             work.point[v] = y[v] + h * combine(a[s], first, s, k + v, size)
         slope(problem, block, t + c[s] * h, work.point, k + s * size)
 
+    # One sum at a time: three would not fit in the registers. Stages 1 and 2 are free by now.
+    mean_slope, fifth_error = k + size, k + 2 * size
+    for v in range(size):
+        mean_slope[v] = combine(a[12], 5, 12, k + v, size)
+        block.new[v] = y[v] + h * mean_slope[v]
+    for v in range(size):
+        fifth_error[v] = combine(e5, 5, 12, k + v, size)
     floor = negligible(problem, block, t, h)
     fifth = third = everywhere(1e-100)
     for v in range(size):
-        block.new[v] = y[v] + h * combine(b, 5, 12, k + v, size)
-        weight = h * error_weight(problem, block, v, floor) + 0 * block.new[v]  # NaN if infinite
-        error = weight * combine(e5, 5, 12, k + v, size)
+        weight = h * error_weight(problem, block, v, floor)
+        error = weight * fifth_error[v] + 0 * block.new[v]  # NaN if infinite
         fifth += error * error
-        error = weight * combine(e3, 5, 12, k + v, size)
+        rough = b3[0] * k[v] + b3[8] * k[8 * size + v] + b3[11] * k[11 * size + v]
+        error = weight * (mean_slope[v] - rough)
         third += error * error
     squared = fifth * fifth / (fifth + 0.01 * third)
     accepted = squared <= 1
     block.memory[size] = where(accepted, h, 0.0)
-    return accepted, where(squared < 1e10, smaller(0.85 * inverse_root_16(squared), 5.0), 0.2)
+    return accepted, where(squared < 1e10, smaller(0.72 * inverse_root_16(squared), 5.0), 0.2)
 
 
 @inlined
@@ -130,94 +142,22 @@ def watch_stiffness(problem: Problem, block: Block, work: Work) -> None:
     block.outcome[0] = where(count > 100, STIFF, block.outcome[0])
 
 
-# fmt: off
-GAMMA = 0.25
-STAGE_TIMES = np.array([0, 0.386, 0.21, 0.63, 1, 1])
-TIME_WEIGHTS = np.array([0.25, -0.1043, 0.1035, -0.0362, 0, 0])
-STATE_WEIGHTS = np.array([
-    [0, 0, 0, 0, 0],
-    [1.544, 0, 0, 0, 0],
-    [0.9466785280815826, 0.2557011698983284, 0, 0, 0],
-    [3.314825187068521, 2.896124015972201, 0.9986419139977817, 0, 0],
-    [1.221224509226641, 6.019134481288629, 12.53708332932087, -0.687886036105895, 0],
-    [1.221224509226641, 6.019134481288629, 12.53708332932087, -0.687886036105895, 1],
-])
-SLOPE_WEIGHTS = np.array([
-    [0, 0, 0, 0, 0],
-    [-5.6688, 0, 0, 0, 0],
-    [-2.430093356833875, -0.2063599157091915, 0, 0, 0],
-    [-0.1073529058151375, -9.594562251023355, -20.47028614809616, 0, 0],
-    [7.496443313967647, -10.24680431464352, -33.99990352819905, 11.7089089320616, 0],
-    [8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136,
-     -6.058818238834054],
-])
-# fmt: on
-
-
 @inlined
-def rodas(problem: Problem, block: Block, work: Work, t: Lanes, h: Lanes) -> Any:
-    """RODAS: a Rosenbrock method of order 4, L-stable, with derivatives by finite differences."""
-    size, y, k = problem.size, block.y, work.stages
-    start, moved, ageing = k + 6 * size, k + 7 * size, k + 8 * size
-    slope(problem, block, t, y, start)
-    later = t + larger(1e-6 * h, 1e-15 * t)
-    slope(problem, block, later, y, ageing)
-    for v in range(size):
-        ageing[v] = h * (ageing[v] - start[v]) / (later - t)
-        work.point[v] = y[v]
-    for column in range(size):
-        reach = larger(abs(y[column]), block.memory[column])
-        work.point[column] = y[column] + 1e-8 * where(reach > 1e-250, reach, 1e-8)
-        slope(problem, block, t, work.point, moved)
-        inverse = 1 / (work.point[column] - y[column])
+def interpolant(problem: Problem, block: Block, work: Work, t: Lanes, h: Lanes) -> Lanes:
+    """Fit `block.curve`, of order 7, to the step just tried. Return whether it is finite."""
+    a, c, _, _, d = tableau()
+    size, y, k, curve = problem.size, block.y, work.stages, block.curve
+    slope(problem, block, t + h, block.new, k + 12 * size)
+    for s in range(13, 16):
         for v in range(size):
-            work.matrix[v * size + column] = (start[v] - moved[v]) * inverse
-        work.matrix[column * size + column] += 1 / (GAMMA * h)
-        work.point[column] = y[column]
-    factorise(work.matrix, size)
-
-    for s in range(6):
-        stage = k + s * size
-        if s == 0:
-            for v in range(size):
-                stage[v] = start[v] + TIME_WEIGHTS[0] * ageing[v]
-        else:
-            for v in range(size):
-                work.point[v] = y[v] + combine(STATE_WEIGHTS[s], 1, s, k + v, size)
-            slope(problem, block, t + STAGE_TIMES[s] * h, work.point, stage)
-            for v in range(size):
-                earlier = combine(SLOPE_WEIGHTS[s], 1, s, k + v, size)
-                stage[v] += earlier / h + TIME_WEIGHTS[s] * ageing[v]
-        solve(work.matrix, size, stage)
-
-    floor, squared = negligible(problem, block, t, h), everywhere(0.0)
+            curve[v] = y[v] + h * combine(a[s], 5, s, k + v, size)
+        slope(problem, block, t + c[s] * h, curve, k + s * size)
+    total = everywhere(0.0)
     for v in range(size):
-        block.new[v] = work.point[v] + k[5 * size + v]
-        error = k[5 * size + v] * error_weight(problem, block, v, floor)
-        squared += error * error + 0 * block.new[v]
-    return squared <= 1, where(squared < 1e5, smaller(0.85 * inverse_root_8(squared), 5.0), 0.2)
-
-
-@compiled
-def factorise(matrix: Rows, size: int) -> None:
-    """LU in place. A bad pivot gets the step rejected, and a shorter step has a larger diagonal."""
-    for pivot in range(size):
-        above = matrix + pivot * size
-        above[pivot] = 1 / above[pivot]
-        for v in range(pivot + 1, size):
-            row = matrix + v * size
-            if bitmask(abs(row[pivot]) > 0):  # most large Jacobians are banded
-                row[pivot] *= above[pivot]
-                for column in range(pivot + 1, size):
-                    row[column] -= row[pivot] * above[column]
-
-
-@compiled
-def solve(factors: Rows, size: int, x: Rows) -> None:
-    for v in range(size):
-        for column in range(v):
-            x[v] -= factors[v * size + column] * x[column]
-    for v in range(size - 1, -1, -1):
-        for column in range(v + 1, size):
-            x[v] -= factors[v * size + column] * x[column]
-        x[v] *= factors[v * size + v]
+        terms, change = curve + CURVE_TERMS * v, block.new[v] - y[v]
+        terms[0], terms[1], terms[2] = y[v], change, h * k[v] - change
+        terms[3] = 2 * change - h * (k[v] + k[12 * size + v])
+        for j in range(4):
+            terms[4 + j] = h * combine(d[j], 5, 16, k + v, size)
+        total += 0 * terms[7]
+    return total == 0

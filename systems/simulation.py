@@ -24,6 +24,7 @@ from dynflow.systems.system import System, from_file, numbers, state_size
 
 ODE_TOLERANCE, SDE_TOLERANCE = 1e-7, 1e-3
 CHUNK_BYTES = 2**25  # of trajectories held at once while a file is written
+MOST_IN_SETTINGS = 10_000  # numbers of one setting that are recorded as text
 FAILURES = {
     BLEW_UP: "blew up or left the domain of the equations (check the starts and the parameters)",
     STALLED: "needed too many steps (shorten dt, loosen tolerance or smooth a jump in the drift)",
@@ -98,18 +99,28 @@ def simulate(
     examples = starts.take(0, min(n, LANES), noisy=False)[0], table[:LANES]
     solver = Solver(model, Arguments(shape, shared, tuple(varied)), examples, times, dt, tolerance)
     layout = Layout(shapes, times, varied, model.attrs)
+    attrs = describe(model, starts.initial)
+
+    def recorded(name: str, value: Any) -> Any:
+        if callable(value):
+            return "see the attribute equations"
+        if np.size(value) <= MOST_IN_SETTINGS:
+            return np.asarray(value).tolist()
+        attrs[f"setting_{name}"] = np.array(value, float).ravel()
+        return f"see the attribute setting_{name}"
+
     settings = {
-        "system": system if isinstance(system, str) else None,
+        "system": "see the attribute equations" if system is model else system,
         "n": n,
         "dt": dt,
         "length": length,
         "burn_in": burn_in,
-        "initial": recorded(model.initial if initial is None else initial),
-        "spread": recorded(spread),
-        "parameters": {name: recorded(value) for name, value in (shared | varied).items()},
+        "initial": recorded("initial", model.initial if initial is None else initial),
+        "spread": recorded("spread", spread),
+        "parameters": {name: recorded(name, value) for name, value in (shared | varied).items()},
         "tolerance": tolerance,
     }
-    attrs = provenance("simulate", seed, **settings) | describe(model, starts.initial)
+    attrs |= provenance("simulate", seed, **settings)
 
     def chunks(count: int) -> Iterator[xr.Dataset]:
         tally, moved = np.zeros(4, int), length == 1 and burn_in == 0
@@ -176,11 +187,7 @@ def implied_count(system: System, initial: Any, parameters: Any) -> int:
     return len(array) if array.ndim and array[:1].size == size and array.ndim + size > 2 else 1000
 
 
-def recorded(value: Any) -> Any:
-    return None if callable(value) else np.asarray(value).tolist()
-
-
-def describe(system: System, initial: Any) -> dict[str, str]:
+def describe(system: System, initial: Any) -> dict[str, Any]:
     """Attributes from which a reader can write the system down again. They are never run."""
     functions = {"drift": system.drift, "diffusion": system.diffusion, "initial": initial}
     names = [f"{key}={getattr(f, '__name__', f)}" for key, f in functions.items() if callable(f)]

@@ -25,6 +25,7 @@ inlined = register_jitable(forceinline=True, **OPTIONS)
 compiled = register_jitable(**OPTIONS)
 
 SOLVED, BLEW_UP, STALLED, STIFF = range(4)
+CURVE_TERMS = 8
 
 
 class Problem(NamedTuple):
@@ -61,10 +62,12 @@ class Block(NamedTuple):
 
     y: Rows
     new: Rows  # the end of the step being tried
+    curve: Rows  # the last step's interpolant: CURVE_TERMS rows for each component
     parameters: Rows
     memory: Rows  # the method's own, zeroed for each new trajectory
     remembered: int
     streams: np.ndarray  # (4, LANES), states of the random generators
+    began: Rows  # the time at which the last step began
     time: Rows
     stop: Rows
     step: Rows  # the size proposed for the next step
@@ -76,11 +79,10 @@ class Block(NamedTuple):
 
     @classmethod
     def empty(cls, size: int, parameters: int, remembered: int) -> "Block":
-        state = Rows(size), Rows(size), Rows(parameters), Rows(remembered)
+        state = map(Rows, (size, size, CURVE_TERMS * size, parameters, remembered))
         streams, indices = np.zeros((4, LANES), np.uint64), np.zeros((2, LANES), np.int64)
-        time, stop, step, effort, outcome, stage_time = (Rows(1) for _ in range(6))
-        clock = time, stop, step, effort, outcome, stage_time
-        return cls(*state, remembered, streams, *clock, indices[0], indices[1])
+        fields = *state, remembered, streams, *(Rows(1) for _ in range(7)), *indices
+        return cls._make(fields)
 
 
 @inlined
@@ -99,28 +101,42 @@ def take_up(problem: Problem, batch: Batch, block: Block, lane: int, sample: int
 
 
 @inlined
+def on_curve(block: Block, v: int, lane: int, fraction: float) -> float:
+    """c0 + f (c1 + (1 - f) (c2 + f (c3 + ...))), at the fraction f of the last step."""
+    terms, value = block.curve + CURVE_TERMS * v, 0.0
+    for j in range(CURVE_TERMS - 1, 0, -1):
+        value = (value + terms[j, lane]) * (fraction if j % 2 else 1 - fraction)
+    return value + terms[0, lane]
+
+
+@inlined
 def record(problem: Problem, batch: Batch, block: Block, lane: int) -> bool:
-    """Write out a lane that is at a stop or has failed. Return whether it goes on."""
+    """Write out a lane that has reached a stop or has failed. Return whether it goes on."""
     sample, outcome = block.sample[lane], block.outcome[0, lane]
+    began, now = block.began[0, lane], block.time[0, lane]
     for index in range(block.stop_index[lane], len(problem.stops)):
-        if outcome == SOLVED and problem.stops[index] > block.time[0, lane]:
-            block.stop_index[lane], block.stop[0, lane] = index, problem.stops[index]
+        stop, slot = problem.stops[np.uint64(index)], problem.slots[np.uint64(index)]
+        if stop > now and outcome == SOLVED:
+            block.stop_index[lane], block.stop[0, lane] = index, stop
             return True
-        if problem.slots[index] >= 0:
-            position = sample * batch.length + problem.slots[index]
+        if slot >= 0:
             for v in range(problem.size):
-                value = block.y[v, lane] if outcome == SOLVED else np.nan
-                batch.values[np.uint64(batch.offsets[v] + batch.strides[v] * position)] = value
-    batch.outcomes[sample] = outcome
+                value = block.y[v, lane] if stop == now else np.nan
+                if stop < now:
+                    value = on_curve(block, v, lane, (stop - began) / (now - began))
+                position = batch.offsets[v] + batch.strides[v] * (sample * batch.length + slot)
+                batch.values[np.uint64(position)] = value
+    batch.outcomes[sample] = outcome if now < problem.stops[-1] else SOLVED
     return False
 
 
 @cache
-def integrator(attempt: Callable[..., Any]) -> Callable[[Problem, Batch, Block, Any], None]:
+def integrator(attempt: Any, interpolant: Any = None) -> Callable[..., None]:
     """Compile the loop around a method.
 
     `attempt(problem, block, work, t, h)` writes the end of a step to `block.new`, and returns
-    whether to accept it and the factor by which h should change.
+    whether to accept it and the factor by which h should change. With an `interpolant`, which
+    takes the same arguments, a step may pass over outputs that are close together.
     """
 
     def integrate(problem: Problem, batch: Batch, block: Block, work: Any) -> None:
@@ -140,15 +156,22 @@ def integrator(attempt: Callable[..., Any]) -> Callable[[Problem, Batch, Block, 
             if not busy:
                 return
 
-            t, proposed = block.time[0], block.step[0]
-            steps_left = ceil((block.stop[0] - t) / proposed)
-            h = (block.stop[0] - t) / steps_left
+            t, proposed, goal = block.time[0], block.step[0], block.stop[0]
+            if interpolant is not None:
+                goal = where(proposed > 3 * problem.dt, problem.stops[-1], goal)
+            steps_left = ceil((goal - t) / proposed)
+            h = (goal - t) / steps_left
+            end = where(steps_left == 1, goal, smaller(t + h, goal))
             accepted, growth = attempt(problem, block, work, t, h)
+            passes_stop = accepted & (end > block.stop[0])
+            if interpolant is not None and bitmask(passes_stop):
+                usable = where(passes_stop, interpolant(problem, block, work, t, h), 1.0)
+                accepted, growth = accepted & usable, where(usable, growth, 0.5)
             for v in range(problem.size):
-                block.y[v] = where(accepted, block.new[v], block.y[v])
+                # Written twice, or LLVM would use a masked store, which is slow on AMD.
+                block.new[v] = block.y[v] = where(accepted, block.new[v], block.y[v])
             advance = where(accepted, h, 0.0)
-            arrived = accepted & ((steps_left == 1) | (t + h >= block.stop[0]))
-            block.time[0] = where(arrived, block.stop[0], t + advance)
+            block.began[0], block.time[0] = t, where(accepted, end, t)
             # A step that a stop cut short is no reason to make the next one short.
             step = where(growth > 1, larger(growth * h, proposed), growth * h)
             block.step[0] = smaller(step, problem.longest_step)
@@ -157,7 +180,7 @@ def integrator(attempt: Callable[..., Any]) -> Callable[[Problem, Batch, Block, 
             outcome = where(effort > problem.most_steps, STALLED, block.outcome[0])
             outcome = where(step > 1e-15 * t + 1e-30 * problem.dt, outcome, BLEW_UP)
             block.effort[0], block.outcome[0] = effort, outcome
-            waiting = bitmask(arrived | outcome) & busy
+            waiting = bitmask((block.time[0] >= block.stop[0]) | outcome) & busy
 
     # The loop holds nothing of any system, so one copy on disk serves them all. Numba would notice
     # a change to this file alone; the name makes it notice a change to any of ours.

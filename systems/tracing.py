@@ -123,3 +123,16 @@ def switching_times(formula: Formula) -> list[float]:
         for time, number in (x.operands, x.operands[::-1])
         if isinstance(time, Symbol) and time.name == "time" and isinstance(number, float)
     ]
+
+
+def may_pulse(formula: Formula) -> bool:
+    """Whether the time passes through anything but sums, products, sines and cosines."""
+    timed: set[int] = set()
+    for x in operations(formula):
+        moving = [isinstance(y, Symbol) and y.index in timed for y in x.operands]
+        if x.name == "time" or any(moving):
+            timed.add(x.index)
+            is_product = x.name == "mul" or (x.name == "truediv" and not moving[1])
+            if not is_product and x.name not in ("time", "add", "sub", "neg", "sin", "cos"):
+                return True
+    return False
