@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dynflow
-from dynflow.core.files import provenance, writable, write_netcdf
+from dynflow.core.files import writable, write_netcdf
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -42,14 +42,13 @@ def probability(model: str, **keys: Any) -> str:
     return str(dynflow.load(model).probability(**keys))
 
 
-def likelihood(model: str, seed: int, out: str | None = None, **keys: Any) -> str:
-    log_prob = dynflow.load(model).log_prob(seed=seed, **keys)
-    mean = float(log_prob.mean(skipna=False))
-    summary = f"mean log density of {log_prob.size} trajectories: {mean:.6g} nats"
+def likelihood(model: str, out: str | None = None, **keys: Any) -> str:
+    log_prob = dynflow.load(model).log_prob(**keys)
+    mean, count = float(log_prob.mean()), int(log_prob.count())
+    summary = f"mean log density of {count} trajectories: {mean:.6g} nats"
     if out is None:
         return summary
-    attrs = provenance("likelihood", seed, model=model, **keys)
-    write_netcdf(log_prob.to_dataset(name="log_prob").assign_attrs(attrs), out)
+    write_netcdf(log_prob.to_dataset(promote_attrs=True), out)
     return f"{summary}\nwrote {out}"
 
 

@@ -36,12 +36,11 @@ class Verb(NamedTuple):
 _SEED = Key(Kind.NUMBER, "the same seed gives the same result", 0)
 _MODEL = Key(Kind.INPUT, "a model that `dynflow fit` wrote", REQUIRED)
 _NETCDF = Key(Kind.OUTPUT, "the netCDF file to write", REQUIRED)
-_GIVEN = Key(Kind.INPUT, "observed values from step 0 on, NaN where unobserved")
 _EVENT_HELP = 'an expression over the variables, such as "max(x) > 17 and x[-1] < 0"'
 
 _SCENARIO = {
     "seed": _SEED,
-    "given": _GIVEN,
+    "given": Key(Kind.INPUT, "observed values from step 0 on, NaN where unobserved"),
     "length": Key(Kind.NUMBER, "steps in all, the given ones included; else the model's window"),
     "lead": Key(Kind.NUMBER, "steps after the last observation, in place of length"),
     "observation_std": Key(Kind.MAPPING, "the error of the given values, by variable"),
@@ -94,7 +93,7 @@ VERBS = {
         {
             "data": Key(Kind.INPUT, "netCDF, Zarr, a table, .npy, .npz, .mat, a pattern", REQUIRED),
             "out": Key(Kind.OUTPUT, "the model file to write", REQUIRED),
-            "minutes": Key(Kind.NUMBER, "time to train for"),
+            "minutes": Key(Kind.NUMBER, "the most time to train for; 2 if steps is not given"),
             "steps": Key(Kind.NUMBER, "steps to train for, in place of minutes: repeats exactly"),
             "seed": _SEED,
             "variables": Key(Kind.NAMES, "the variables to model; else all"),
@@ -141,7 +140,7 @@ VERBS = {
             "model": _MODEL,
             "data": Key(Kind.INPUT, "the trajectories to score", REQUIRED),
             "out": Key(Kind.OUTPUT, "a netCDF file for the values; else only the mean is shown"),
-            "given": _GIVEN,
+            "given": Key(Kind.INPUT, "the first steps of the data: only later ones are scored"),
             "seed": _SEED,
         },
     ),

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import stats
 from scipy.signal import lfilter
 
 from dynflow.trajectories.evaluation.baselines import Baselines
 from dynflow.trajectories.evaluation.forecasts import crps, rank
 from dynflow.trajectories.evaluation.intervals import block_length, interval, ratio_terms
-from dynflow.trajectories.evaluation.record import Record
+from dynflow.trajectories.evaluation.record import Layout, Record, seen_in_training
 
 
 @pytest.fixture
@@ -77,3 +78,15 @@ def test_starts_never_bridge_a_gap_or_two_runs():
     values = np.zeros((2, 6, 1))
     values[0, 2] = np.nan
     assert record(values).starts(2, 1).tolist() == [[0, 5], [1, 2], [1, 3], [1, 4], [1, 5]]
+
+
+def test_training_steps_are_recognised_even_where_the_model_file_dropped_them(rng):
+    data = xr.Dataset({"x": (("sample", "time"), rng.normal(size=(3, 10)))}, {"time": range(10)})
+
+    def seen(reference, data=data):
+        return seen_in_training(data, Layout(reference, ["x"], 1)).sum(1).tolist()
+
+    part = data.isel(sample=[0], time=slice(4, 8))
+    assert seen(part) == [4, 0, 0]
+    assert seen(part, data + 1e-3) == [0, 0, 0]
+    assert seen(part.assign_attrs(training_runs=3, training_steps=8)) == [8, 8, 8]

@@ -66,7 +66,7 @@ class Draws:
     def _sample(self, n: int, span: xr.Dataset, **keys: Any) -> np.ndarray:
         drivers = self.model.encoding.drivers
         if drivers.forcing:
-            keys["forcing"] = span[drivers.forcing]
+            keys["forcing"] = span.reset_coords(drivers.forcing)[drivers.forcing]
         if drivers.parameters:
             keys["parameters"] = {name: float(span[name].mean()) for name in drivers.parameters}
         samples = self.model.sample(n, seed=int(self.rng.integers(2**31)), **keys)

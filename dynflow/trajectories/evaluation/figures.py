@@ -1,5 +1,7 @@
 """The figures of the report. They hold none of the user's names: those stay text in the page."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -9,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 _COLOURS = {  # Okabe and Ito's palette, which colour-blind readers can tell apart
     "data": "#222222",
     "model": "#0072b2",
+    "training": "#bbbbbb",
     "climatology": "#999999",
     "persistence": "#e69f00",
     "autoregression": "#009e73",
@@ -31,9 +34,9 @@ def overview(scores: xr.Dataset) -> Figure:
 
     copies.set(title="Distance to the nearest training stretch", xlabel="deviations")
     if "nearest_distance" in scores:
-        for source, label in (("data", "training data"), ("model", "model")):
+        for source in ("training", "model"):
             distances = scores["nearest_distance"].sel(source=source)
-            copies.plot(distances, scores["share"], color=_COLOURS[source], label=label)
+            copies.plot(distances, scores["share"], **_style(source))
         copies.set(xlim=(0, None), ylabel="share nearer than this")
         copies.legend(frameon=False)
     return _tidy(figure)
@@ -79,10 +82,11 @@ def free_runs(scores: xr.Dataset) -> Figure:
     (real, drawn, density), (tails, memory, spectrum) = figure.subplots(2, 3)
     drawn.sharey(real)
     for source, axes, title in (("data", real, "Real paths"), ("model", drawn, "Drawn paths")):
-        own, style = scores.sel(source=source), {"color": _COLOURS[source], "label": source}
-        for index, path in enumerate(own["paths"].transpose("path", "step")):
+        for index, path in enumerate(scores["paths"].sel(source=source).transpose("path", "step")):
             axes.plot(path, color=_COLOURS[source], lw=1.2, alpha=0.35 if index else 1)
         _steps(axes, title, "step")
+    for source in ("training", "data", "model"):
+        own, style = scores.sel(source=source), _style(source)
         density.step(own["bin_centre"], own["density"], where="mid", **style)
         tails.plot(own["quantiles"], own["probability"], **style)
         memory.plot(
@@ -103,9 +107,13 @@ def free_runs(scores: xr.Dataset) -> Figure:
     return _tidy(figure)
 
 
+def _style(source: str) -> dict[str, Any]:
+    return {"color": _COLOURS[source], "label": source, "lw": 3 if source == "training" else 1.5}
+
+
 def _crps(axes: Axes, crps: xr.DataArray) -> None:
     for name in crps["forecaster"].values:
-        style = {"lw": 2.2, "zorder": 3} if name == "model" else {"lw": 1.3}
+        style: dict[str, Any] = {"lw": 2.2, "zorder": 3} if name == "model" else {"lw": 1.3}
         values = crps.sel(forecaster=name)
         axes.plot(crps["lead"], values, ".-", ms=4, color=_COLOURS[name], label=name, **style)
     _steps(axes, "CRPS (lower is better)", "lead, steps")

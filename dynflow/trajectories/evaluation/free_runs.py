@@ -1,7 +1,8 @@
 """Whether trajectories drawn with no observations look like the real ones.
 
 `real` has shape (window, step, column). `drawn` has shape (replicate, window, step, column): each
-real window has replicates with its season and forcing, and with its gaps.
+real window has replicates with its season and forcing, and with its gaps. `training` is shaped
+like `real`.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from scipy.signal import periodogram
 from dynflow.trajectories.evaluation.intervals import interval, ratio_terms
 from dynflow.trajectories.evaluation.record import Layout, evenly, observed_mean
 
-SOURCES = ["data", "model"]
+_SOURCES = ["data", "model", "training"]
 _BODY = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
 _TAILS = np.array([0.01, 0.99])
 _PLOTTED = 1 / (1 + np.exp(-np.linspace(-7, 7, 57)))  # probabilities, dense in both tails
@@ -49,9 +50,10 @@ def marginals(
     bins = int(np.clip(np.sqrt(real[..., 0].size), 10, 40))
     centres, densities, quantiles = [], [], []
     for own in layout.columns:
-        pools = [x[..., own][np.isfinite(x[..., own])] for x in (real, drawn)]
-        span = np.quantile(pools[1], [0.001, 0.999]).clip(-20, 20)
-        edges = np.histogram_bin_edges(np.append(pools[0], span), bins)
+        pools = [x[..., own][np.isfinite(x[..., own])] for x in (real, drawn, training)]
+        ends = np.array([np.quantile(x, [0.001, 0.999]) for x in pools])
+        # Samples that blow up must not squeeze the data into one bin.
+        edges = np.histogram_bin_edges(ends.clip(ends[::2].min() - 5, ends[::2].max() + 5), bins)
         centres.append((edges[1:] + edges[:-1]) / 2)
         densities.append([np.histogram(x, edges)[0] / x.size / np.diff(edges) for x in pools])
         # A quantile further out than one value in the pool is only its extreme over again.
@@ -74,11 +76,13 @@ def marginals(
                 difference(share_below(_TAILS), real, drawn, block),
             ),
         },
-        coords={"probability": _PLOTTED, "body": _BODY, "tail": _TAILS},
+        coords={"source": _SOURCES, "probability": _PLOTTED, "body": _BODY, "tail": _TAILS},
     )
 
 
-def dependence(real: np.ndarray, drawn: np.ndarray, layout: Layout, block: int) -> xr.Dataset:
+def dependence(
+    real: np.ndarray, drawn: np.ndarray, training: np.ndarray, layout: Layout, block: int
+) -> xr.Dataset:
     """Autocorrelations, spectra and the correlations between columns, from anomalies."""
     length, columns = real.shape[1:]
     lags = np.unique(np.geomspace(1, max(length // 2, 1), 30).round().astype(int))
@@ -107,20 +111,20 @@ def dependence(real: np.ndarray, drawn: np.ndarray, layout: Layout, block: int) 
         power = periodogram(x, window="hann", detrend=False, axis=1)[1].mean(0)
         return layout.by_variable(power[1:]) * layout.scale.values**2
 
-    both = [real, drawn.reshape(-1, length, columns)]
+    sources = [real, drawn.reshape(-1, length, columns), training]
     scores = xr.Dataset(
         {
             "autocorrelation": (
                 ("source", "lag", "variable"),
-                [autocorrelation(x).mean(0) for x in both],
+                [autocorrelation(x).mean(0) for x in sources],
             ),
-            "spectrum": (("source", "frequency", "variable"), [spectrum(x) for x in both]),
+            "spectrum": (("source", "frequency", "variable"), [spectrum(x) for x in sources]),
             "autocorrelation_error": (
                 ("bound", "lag", "variable"),
                 difference(autocorrelation, real, drawn, block),
             ),
         },
-        coords={"lag": lags, "frequency": np.fft.rfftfreq(length)[1:]},
+        coords={"source": _SOURCES, "lag": lags, "frequency": np.fft.rfftfreq(length)[1:]},
     )
     if len(pairs):
         scores["correlation_error"] = ("bound", "pair"), difference(correlation, real, drawn, block)
@@ -134,4 +138,4 @@ def paths(real: np.ndarray, drawn: np.ndarray, layout: Layout) -> xr.Dataset:
     chosen = evenly(np.arange(len(real)), 5)
     both = np.stack([real[chosen], drawn[0, chosen]])[..., layout.shown]
     values = xr.DataArray(both, dims=("source", "path", "step", "variable"))
-    return xr.Dataset({"paths": layout.in_units(values)}, coords={"source": SOURCES})
+    return xr.Dataset({"paths": layout.in_units(values)}, coords={"source": _SOURCES[:2]})

@@ -16,7 +16,9 @@ def block_length(places: np.ndarray, span: int) -> int:
     position = places[:, 0] * (places[:, 1].max() + span) + places[:, 1]
     count = len(places)
     overlap = np.median(np.searchsorted(position, position + span) - np.arange(count))
-    return int(max(overlap, min(2 * overlap, count / 4), count ** (1 / 3)))
+    runs = len(np.unique(places[:, 0]))
+    whole_run = count / runs if runs >= 10 else 1  # slow swings tie a run's cases together
+    return int(max(overlap, min(2 * overlap, count / 4), count ** (1 / 3), whole_run))
 
 
 def ratio_terms(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ def memorisation(drawn: np.ndarray, training: Record, rng: np.random.Generator) 
             "copies": ("bound", interval(copies.astype(float), block=1).clip(0, 1)),
             "nearest_distance": (("source", "share"), quantiles),
         },
-        coords={"share": _PLOTTED},
+        coords={"source": ["training", "model"], "share": _PLOTTED},
     )
 
 

@@ -102,18 +102,27 @@ def observed_mean(values: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray
 
 
 def seen_in_training(data: xr.Dataset, layout: Layout) -> np.ndarray:
-    """(run, time): the steps of runs that equal a training run at all the times both observe."""
+    """(run, time): the steps of runs that equal a training run at all the times that they share.
+
+    Of large data the reference keeps only the first runs and the latest steps. Data that match it
+    are then taken to hold the rest of the training data too.
+    """
+    reference = layout.reference
     seen = np.zeros((data.sizes["sample"], data.sizes["time"]), dtype=bool)
-    there = layout.reference.indexes["time"].get_indexer(data.indexes["time"])
+    there = reference.indexes["time"].get_indexer(data.indexes["time"])
     here = np.flatnonzero(there >= 0)
-    if here.size:
-        # Single precision, since that may be all that a model file or a copy of the data keeps.
-        ours = _single(data, layout)[:, here]
-        theirs = _single(layout.reference, layout)[:, there[here]]
-        training_runs = {run.tobytes() for run in theirs}
-        seen[:, here] = np.array([run.tobytes() in training_runs for run in ours])[:, None]
+    if not here.size:
+        return seen
+
+    def fingerprints(runs: xr.Dataset) -> list[bytes]:
+        # Single precision, since that may be all that a copy of the data keeps.
+        values = layout.standardise(runs[layout.names].astype("float32"))
+        return [np.nan_to_num(run, nan=np.inf).tobytes() for run in values]
+
+    known = set(fingerprints(reference.isel(time=there[here])))
+    matches = np.array([run in known for run in fingerprints(data.isel(time=here))])
+    if reference.attrs.get("training_runs", 0) > reference.sizes["sample"]:
+        matches[:] = matches.any()
+    dropped = max(reference.attrs.get("training_steps", 0) - reference.sizes["time"], 0)
+    seen[matches, max(here[0] - dropped, 0) : here[-1] + 1] = True
     return seen
-
-
-def _single(data: xr.Dataset, layout: Layout) -> np.ndarray:
-    return np.nan_to_num(layout.standardise(data[layout.names].astype("float32")), nan=np.inf)

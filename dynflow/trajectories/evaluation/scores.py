@@ -94,7 +94,7 @@ def evaluate(
         *_score_free_runs(draws, test, training, baselines),
     ]
 
-    scores = xr.merge(parts, join="exact", compat="no_conflicts", combine_attrs="no_conflicts")
+    scores = xr.merge(parts, join="outer", compat="no_conflicts", combine_attrs="no_conflicts")
     scores["diverged"] = draws.diverged / draws.drawn
     units = [str(model.reference[name].attrs.get("units", "")) for name in layout.names]
     scores = scores.assign_coords(
@@ -120,20 +120,29 @@ def _default_lead(test: Record, history: int, window: int) -> int:
 def _score_free_runs(
     draws: Draws, test: Record, training: Record, baselines: Baselines
 ) -> list[xr.Dataset]:
+    """On windows of the model's length, halved until they hold half of the observed steps."""
     length = min(draws.model.window, int(test.scored.sum(1).max()))
-    while length > 2 and not len(test.windows(length)):
+    observed = np.isfinite(test.values[test.scored]).all(-1).sum()
+    while length > 2 and (
+        len(test.windows(length)) * length < observed / 2 or not len(training.windows(length))
+    ):
         length = max(length // 2, 2)
-    if length < 2 or not len(test.windows(length)):
+    if length < 2 or not len(test.windows(length)) or not len(training.windows(length)):
         raise DynflowError("the data have too few observed steps in a row: give a longer record")
     places, drawn = draws.free_runs(test, length)
     real, terms, _ = test.cut(places, 0, length)
     gapped = np.where(np.isnan(real), np.nan, drawn)
+    past = training.cut(evenly(training.windows(length), drawn[..., 0, 0].size), 0, length)
     block, layout = block_length(places, length), draws.layout
     return [
         free_runs.paths(real, drawn, layout).assign_attrs(windows=len(places)),
-        free_runs.marginals(real, gapped, training.values, layout, block),
+        free_runs.marginals(real, gapped, past.values, layout, block),
         free_runs.dependence(
-            baselines.anomalies(real, terms), baselines.anomalies(gapped, terms), layout, block
+            baselines.anomalies(real, terms),
+            baselines.anomalies(gapped, terms),
+            baselines.anomalies(past.values, past.terms),
+            layout,
+            block,
         ),
         memorisation(np.concatenate(drawn), training, draws.rng),
     ]

@@ -1,7 +1,7 @@
 """From scores to plain words.
 
 Every check has one rule. It passes when its estimate is within bounds, fails when its whole 95%
-interval is outside them, and is unclear otherwise, or when the data are too short for an interval.
+interval is outside them, and is unclear otherwise, or when the data are too short to tell.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 _ENOUGH_BLOCKS = 8
+_WIDEST = 4  # times the wanted range: a wider interval says nothing
 
 
 class Check(NamedTuple):
@@ -137,11 +138,11 @@ def _judge(check: Check, scores: xr.Dataset) -> tuple[str, str]:
     entry = score[(slice(None), *np.unravel_index(worst, estimate.shape))]
 
     value, low, high = entry.values
-    has_interval = np.isfinite(high - low) and (low, high) != (0, 1)
-    within = has_interval and check.least <= value <= check.most
+    telling = failed.any() or high - low <= _WIDEST * (check.most - check.least)
+    within = telling and check.least <= value <= check.most
     status = "fail" if failed.any() else "pass" if within else "unclear"
     form = check.form
-    spread = f"{low:{form}} to {high:{form}}" if has_interval else "too few data for an interval"
+    spread = f"{low:{form}} to {high:{form}}" if telling else "too few data to tell"
     wanted = f"{check.least:{form}} to" if check.least else "at most"
     return status, (
         f"{check.finding(entry)}: {value:{form}} ({spread}); wanted {wanted} {check.most:{form}}"
