@@ -15,6 +15,7 @@ from dynflow.trajectories.reading.canonical import canonical
 from dynflow.trajectories.reading.dates import as_times
 from dynflow.trajectories.reading.request import Request, is_time, safe_name, word
 from dynflow.trajectories.reading.runs import gather
+from dynflow.trajectories.reading.time_columns import counts_evenly
 
 UNNAMED = "x"
 Pieces = list[np.ndarray]  # one array, or the runs of a list or a MATLAB cell array
@@ -36,15 +37,19 @@ def from_arrays(contents: Mapping[str, Any], request: Request) -> xr.Dataset:
     about_axes = replace(request, time=None) if time_is_named else request
     columns, axes, lengths, left_out = _columns(chosen, main, length, about_axes)
     columns = _by_position(columns, request) if list(arrays) == [UNNAMED] else columns
+    stamps = None if clock is None else np.concatenate([p.ravel() for p in arrays[clock]])
+    first = next(iter(columns))
+    matrix = first != main and len(columns) > 1 and not request.wants(first)
+    if stamps is None and matrix and _is_ramp(columns[first].values[: lengths[0]], request):
+        stamps = columns.pop(first).values
     wanted = request.variables
     if wanted is not None and not request.lenient:
         wanted = [n for asked in wanted for n in _parts(asked, columns) or [asked]]
     columns |= {name: _driver(name, arrays[name], lengths) for name in keep}
     runs = np.repeat(np.arange(len(lengths)), lengths)
     times, attrs = np.concatenate([np.arange(length) for length in lengths]), COUNTER
-    if clock is not None:
-        stamps = np.concatenate([piece.ravel() for piece in arrays[clock]])
-        times, attrs = as_times(np.resize(stamps, len(runs)), {}, clock)
+    if stamps is not None:
+        times, attrs = as_times(np.resize(stamps, len(runs)), {}, clock or first)
     elif "dt" in arrays and arrays["dt"][0].size == 1:
         times, attrs = times * arrays["dt"][0].item(), {}
     notes = [f"axes of {main} read as ({', '.join(axes)})"] if len(axes) > 1 else []
@@ -117,6 +122,12 @@ def _is_clock(name: str, pieces: Pieces) -> bool:
     timely = is_time(name) or word(name).startswith("time") or word(name).endswith(("_t", "_time"))
     vector = pieces[0].size == max(pieces[0].shape, default=0) > 1
     return timely and vector and (name != "T" or bool((np.diff(pieces[0].ravel()) > 0).all()))
+
+
+def _is_ramp(values: np.ndarray, request: Request) -> bool:
+    """Whether the first column of a matrix is its time."""
+    enough = len(values) >= (2 if request.lenient else 8) and request.time != []
+    return enough and bool((np.diff(values) > 0).all()) and counts_evenly(values)
 
 
 def _fits(clock: Pieces, pieces: Pieces) -> bool:

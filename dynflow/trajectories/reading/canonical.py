@@ -1,6 +1,7 @@
 """From any Dataset to dimensions (sample, time, *field) with evenly spaced time."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +11,11 @@ import pandas as pd
 import xarray as xr
 
 from dynflow.core.errors import DynflowError
-from dynflow.trajectories.clock import COUNTER, OFFSET, Clock, place, plain
+from dynflow.trajectories.clock import COUNTER, place, plain
 from dynflow.trajectories.reading.dates import as_times
 from dynflow.trajectories.reading.missing import without_fills
 from dynflow.trajectories.reading.request import Request, is_run, is_time, safe_name, word
+from dynflow.trajectories.reading.time_columns import TimeFinder, Times
 
 SPACE = re.compile(
     r"[ngr]?_?(lat|lon|long|latitude|longitude|x|y|z|i|j|k|p?lev|level|depth|height|altitude|cell"
@@ -31,11 +33,15 @@ def canonical(data: xr.Dataset, request: Request) -> xr.Dataset:
     data = data.rename(
         {n: safe_name(n) for n in {*data.variables, *data.dims} if n != safe_name(n)}
     )
-    data = _with_time(_split_components(data), request)
+    stacked = [dim for dim in data.dims if isinstance(data.indexes.get(dim), pd.MultiIndex)]
+    data = _with_time(_split_components(data.reset_index(stacked)), request)
     if "start" in data.dims and "time" in (request.samples or []):
         request = replace(
             request, samples=["start" if s == "time" else s for s in request.samples or []]
         )
+    data = data.reset_coords(
+        [n for n in request.variables or [] if n in data.coords and n not in data.xindexes]
+    )
     keep = request.among("forcing or parameter", request.keep, data.variables) or []
     states = _states(data, request, keep)
     left_out = [str(name) for name in data.data_vars if name not in states + keep]
@@ -89,8 +95,8 @@ def _holds_dates(array: xr.DataArray) -> bool:
 def _time_name(data: xr.Dataset, request: Request) -> str:
     asked = request.among("time axis", request.time, dict.fromkeys([*data.dims, *data.variables]))
     if asked:
-        if len(asked) > 1 or data[asked[0]].ndim > 1:
-            raise DynflowError(f"time={asked} is not one axis: name a single dimension")
+        if len({data[name].dims for name in asked}) > 1 or data[asked[0]].ndim > 1:
+            raise DynflowError(f"time={','.join(asked)} is not along one axis: name a dimension")
         return asked[0]
     axes = [str(dim) for dim in data.dims if dim not in (request.samples or [])]
     if "time" in axes:
@@ -100,13 +106,24 @@ def _time_name(data: xr.Dataset, request: Request) -> str:
         [name for name in axes if is_time(name) or data[name].attrs.get("axis") == "T"],
         [name for name in axes if _holds_dates(data[name])],
         [name for name in along if word(name) == "time" or _holds_dates(data[name])],
-        [name for name in along if is_time(name) and not request.wants(name)],
+        [name for name in along if is_time(name) and not request.wants(name)][:1],
         ["time"] if "time" in data.coords and data.time.ndim == 0 else [],
         [name for name in axes if not is_run(name)],
     ):
         if len(candidates) == 1:
             return candidates[0]
     raise DynflowError(f"cannot tell which of {axes} is time: name it with time=")
+
+
+def _date_parts(data: xr.Dataset, axis: Hashable, request: Request) -> Times | None:
+    """Dates from variables such as year and month."""
+    along = [str(name) for name, variable in data.variables.items() if variable.dims == (axis,)]
+    columns = [name for name in along if name in (request.time or []) or is_time(name)]
+    if len(columns) < 2:
+        return None
+    table = pd.DataFrame({n: data[n].values for n in columns}, np.arange(1, data.sizes[axis] + 1))
+    found = TimeFinder(table, request, set(), {name: {} for name in columns}).find()
+    return found if len(found.columns) > 1 else None
 
 
 def _with_time(data: xr.Dataset, request: Request) -> xr.Dataset:
@@ -116,7 +133,10 @@ def _with_time(data: xr.Dataset, request: Request) -> xr.Dataset:
     axis = data[name].dims[0]
     if data.sizes[axis] == 0:
         raise DynflowError("the data have no time steps: check the selection or the file")
-    if name in data.variables:
+    parts = _date_parts(data, axis, request) if name not in data.variables or name != axis else None
+    if parts is not None:
+        values, attrs, data = parts.values, parts.attrs, data.drop_vars(parts.columns)
+    elif name in data.variables:
         values, attrs = as_times(data[name].values, data[name].attrs, name)
     else:
         values, attrs = np.arange(data.sizes[axis]), COUNTER
@@ -194,10 +214,4 @@ def _evenly_spaced(data: xr.Dataset) -> xr.Dataset:
         attrs = data.time.attrs
         data = data.assign_coords(time=index).reindex(time=np.arange(len(grid)))
         data = data.assign_coords(time=("time", grid, attrs))
-    if OFFSET in data.coords and np.ptp(data[OFFSET].values) == 0 and data.sizes["time"] > 1:
-        offset = float(data[OFFSET].values.flat[0])
-        if offset:
-            moved = Clock.of(data.time).times(offset + np.arange(data.sizes["time"]))
-            data = data.assign_coords(time=("time", moved, data.time.attrs))
-        data = data.drop_vars(OFFSET)
     return data

@@ -16,6 +16,7 @@ from dynflow.trajectories.reading.request import word
 
 Attrs = dict[Any, Any]
 PACKED = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M"}
+SHORT_YEAR = re.compile(r"^(\d\d?[/.]\d\d?[/.]|(?:\d\d?-)?[A-Za-z]{3}-)(\d\d)( .*|)$")
 THREE_NUMBERS = re.compile(r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)(?!\d)(.*)$")
 
 
@@ -46,6 +47,8 @@ def as_times(
         return packed, dated
     unit = UNIT_NAMES.get(word(name), word(name).removesuffix("s"))
     unit = "day" if unit == "date" and 10_000 < values.min() < 1e6 else unit  # a serial number
+    if re.search("stamp|epoch|unix", word(name)) and 1e8 < values.min() < 1e10:
+        unit = "second"
     return values, ({"units": unit} if unit in SECONDS_IN else {}) | attrs
 
 
@@ -124,6 +127,7 @@ def _from_digits(values: np.ndarray, certain: bool) -> np.ndarray | None:
 
 def _from_text(cells: pd.Series, name: str) -> pd.Series:
     distinct = cells.drop_duplicates()
+    written, distinct = distinct, _four_digit_years(distinct)
     parts = distinct.str.extract(THREE_NUMBERS)
     if len(parts) and parts[0].notna().mean() > 0.5:
         dates = _day_or_month_first(distinct, parts, name)
@@ -136,10 +140,22 @@ def _from_text(cells: pd.Series, name: str) -> pd.Series:
     if dates.isna().any():
         row = dates.isna().idxmax()
         raise DynflowError(
-            f"row {row} of {name!r} has {distinct[row]!r}, which is not a date: write it like "
+            f"row {row} of {name!r} has {written[row]!r}, which is not a date: write it like "
             "2024-01-31, or name another time column with time="
         )
-    return cells.map(pd.Series(dates.to_numpy(), distinct.to_numpy()))
+    return cells.map(pd.Series(dates.to_numpy(), written.to_numpy()))
+
+
+def _four_digit_years(cells: pd.Series) -> pd.Series:
+    """A spreadsheet's 1/31/90 or Jan-90, as part of one stretch of years that ends before 2050."""
+    parts = cells.str.extract(SHORT_YEAR)
+    if parts[1].isna().any() or cells.empty:
+        return cells
+    years = parts[1].astype(int)
+    used = np.unique(years)
+    last = used[np.diff(used, append=used[0] + 100).argmax()]
+    years = last + (2000 if last < 50 else 1900) - (last - years) % 100
+    return parts[0] + years.astype(str) + parts[2]
 
 
 def _parsed(cells: pd.Series, style: str) -> pd.Series:

@@ -8,8 +8,8 @@ from typing import Any
 from dynflow.core.errors import DynflowError, unknown
 
 TIME = re.compile(
-    r"(valid_?|date_?|decimal_?|unix_?)?(t|time|date|timestamp|year|yr|month|week|day|hour|minute"
-    r"|second|step|timestep|lead|frame|period|epoch|datum|zeit|fecha|temps)s?"
+    r"(valid_?|date_?|decimal_?|unix_?)?(t|time|date|timestamp|year|yr|yy|yyyy|month|week|day|hour|minute"
+    r"|second|sec|elapsed|step|timestep|lead|frame|period|epoch|datum|zeit|fecha|temps)s?"
     r"(_(s|ms|sec|min|h|d|days?|utc|gmt|local|counter|stamp|step|index|time))?"
 )
 RUN = re.compile(

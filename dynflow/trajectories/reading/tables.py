@@ -1,6 +1,7 @@
 """From a table to a Dataset: which columns tell the time, which the run, and which are data."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +12,9 @@ from dynflow.core.errors import DynflowError
 from dynflow.trajectories.reading import cells
 from dynflow.trajectories.reading.canonical import canonical
 from dynflow.trajectories.reading.request import Request, is_run, is_time, safe_name, word
+from dynflow.trajectories.reading.reshaping import reshaped
 from dynflow.trajectories.reading.runs import gather
-from dynflow.trajectories.reading.time_columns import YEAR, TimeFinder
+from dynflow.trajectories.reading.time_columns import TimeFinder
 
 ROW_NUMBER = re.compile(r"[Ii]ndex|Unnamed: \d+|[Rr]ow|rownames|No\.|Nr\.?|_#")
 
@@ -22,10 +24,11 @@ def from_table(table: pd.DataFrame, request: Request) -> xr.Dataset:
     about, table.attrs = table.attrs, {}
     if table.empty:
         raise DynflowError("the table has no rows of data: check the file or the selection")
-    table = _months_as_rows(_named(table, request))
+    table = _named(table)
     marks = {mark for name in table for mark in cells.decimal_marks(table[name])}
     if not marks and about.get("separator") == ";" and _has_commas(table):
         marks = {","}
+    table, layout = reshaped(table, request, marks)
     listed = {safe_name(name): unit for name, unit in about.get("units", {}).items()}
     units = {name: _units(name, listed) for name in table}
     times, time_attrs, timing = TimeFinder(table, request, marks, units).find()
@@ -46,11 +49,15 @@ def from_table(table: pd.DataFrame, request: Request) -> xr.Dataset:
     for name in labelling:
         labels = table[name].to_numpy()[firsts]
         data.coords[name] = ("sample", labels.astype(str) if labels.dtype.kind == "O" else labels)
-    notes = about.get("notes", []) + ([f"runs by {', '.join(labelling)}"] if labelling else [])
+    notes = [
+        *about.get("notes", []),
+        layout,
+        f"runs by {', '.join(labelling)}" if labelling else "",
+    ]
     unused = [name for name in others if name not in columns and not ROW_NUMBER.fullmatch(name)]
     if unused and request.variables is None:
         notes.append(f"left out: {', '.join(unused)}")
-    data.attrs["notes"] = "; ".join(notes)
+    data.attrs["notes"] = "; ".join(filter(None, notes))
     return canonical(data, replace(request, time=None, samples=["sample"]))
 
 
@@ -90,45 +97,27 @@ def from_pandas(table: pd.DataFrame | pd.Series, request: Request) -> xr.Dataset
     return from_table(table, request)
 
 
-def _named(table: pd.DataFrame, request: Request) -> pd.DataFrame:
+def _named(table: pd.DataFrame) -> pd.DataFrame:
     labels = ["_".join(map(str, n)).strip("_") if isinstance(n, tuple) else str(n) for n in table]
     numbered = all(label == str(k) for k, label in enumerate(filter(None, labels)))
     names = [
         safe_name(f"x{label}" if numbered and label else label.strip() or f"Unnamed: {k}")
         for k, label in enumerate(labels)
     ]
+    counts, seen = Counter(names), Counter[str]()
+    for k, name in enumerate(names):
+        if counts[name] > 1:
+            seen[name] += 1
+            names[k] = f"{name}_{seen[name]}"
+            if is_time(name) or names[k] in counts:
+                raise DynflowError(f"two columns are called {name!r}: rename one")
     table = table.set_axis(names, axis=1)
-    twice = table.columns[table.columns.duplicated()]
-    for name in twice:
-        if request.variables is None or request.wants(name) or is_time(name):
-            raise DynflowError(f"two columns are called {name!r}: rename one")
-    table = table.drop(columns=twice)
     for name in table:
         if isinstance(table[name].dtype, pd.PeriodDtype):
             table[name] = table[name].dt.to_timestamp()
         elif isinstance(table[name].dtype, pd.DatetimeTZDtype):
             table[name] = table[name].dt.tz_convert(None)
     return table
-
-
-def _months_as_rows(table: pd.DataFrame) -> pd.DataFrame:
-    """A climate table with a row for each year and a column for each month is one series."""
-    months = [name for name in table if word(name)[:3] in cells.MONTHS and word(name).isalpha()]
-    if [word(name)[:3] for name in months] != cells.MONTHS or months[0] == table.columns[0]:
-        return table
-    if any(map(_is_label, table)) or table[table.columns[0]].duplicated().any():
-        raise DynflowError("the table has several rows of months a year: keep one station or run")
-    year = next((name for name in table if re.fullmatch(YEAR, word(name))), None)
-    marks = {mark for name in months for mark in cells.decimal_marks(table[name])}
-    values = [v for name in months if (v := cells.numbers(table[name], marks)) is not None]
-    if len(values) < 12:
-        return table
-    long = {
-        "year": np.repeat(table[year or table.columns[0]].to_numpy(), 12),
-        "month": np.tile(np.arange(1, 13), len(table)),
-        "value": np.column_stack(values).ravel(),
-    }
-    return pd.DataFrame(long, pd.RangeIndex(1, 12 * len(table) + 1))
 
 
 def _has_commas(table: pd.DataFrame) -> bool:

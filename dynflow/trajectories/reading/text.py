@@ -37,7 +37,7 @@ def parse(text: str) -> pd.DataFrame:
     above = [COMMENT.sub(r"\2", line).strip(" ") for line in lines[:start] if line.strip(" ,;\t`")]
     names, units = _header(above, width, numeric, separator)
     end, notes = len(bare), []
-    while end > start + 1 and _is_footer(bare[end - 1], separator):
+    while end > start + 1 and _is_footer(bare[end - 1], separator, width):
         end -= 1
         if bare[end].strip(" \t,;|"):
             notes = [f"ignored the lines from {end + 1} on"]
@@ -159,22 +159,24 @@ def _header(above: list[str], width: int, numeric: list[int], separator: str) ->
             "column, and if commas mark decimals, separate the columns with semicolons"
         )
 
-    def merit(k: int) -> tuple[bool, int, int]:
+    def merit(k: int) -> tuple[bool, int, int, int]:
         names = {cell for cell in rows[k] if cell}
-        doubtful = sum(UNIT.fullmatch(cell) is not None for cell in names) > len(names) / 2
-        return any(map(is_time, names)) and len(names) > width / 2, len(names) - doubtful, k
+        timed = any(map(is_time, names)) and len(names) > width / 2
+        return timed, len(names), -sum(UNIT.fullmatch(cell) is not None for cell in names), k
 
     best = max(fitting, key=merit)
     return rows[best], rows[best + 1] if best + 1 in fitting else []
 
 
-def _is_footer(line: str, separator: str) -> bool:
+def _is_footer(line: str, separator: str, width: int) -> bool:
     """Whether a last line is empty, a remark or a row of totals."""
     cells = [cell.strip() for cell in next(_split([line], separator), []) if cell.strip()]
     if not cells or SUMMARY.fullmatch(cells[0]):
         return True
     if all(cell.lower() in MISSING for cell in cells):
         return False
+    if separator == " " and len(cells) != width:
+        return len(cells) == 1 < width - 1 or not any(map(_is_value, cells[:2]))
     return not any(map(_is_value, cells)) and not cells[0][0].isdigit() and " " in line.strip()
 
 

@@ -30,6 +30,19 @@ class Times(NamedTuple):
     columns: list[str]
 
 
+def are_years(column: pd.Series) -> bool:
+    if column.dtype.kind not in "iuf":
+        return False
+    return bool((column.between(1000, 2500) & (column % 1 == 0)).all())
+
+
+def counts_evenly(values: np.ndarray) -> bool:
+    """Whether most steps are the same, as only those of time are."""
+    steps = np.diff(values.astype(float))
+    usual = np.median(steps) if len(steps) else 0.0
+    return bool(usual and np.isclose(steps, usual, rtol=0.02, atol=0).mean() > 0.6)
+
+
 @dataclass
 class TimeFinder:
     table: pd.DataFrame
@@ -41,6 +54,8 @@ class TimeFinder:
         """Prefers dates to date parts, and those to a column of numbers."""
         table, request = self.table, self.request
         asked = request.among("time column", request.time, table.columns)
+        if asked == []:
+            return Times(None, COUNTER, [])
         free = asked or [n for n in table if not (request.wants(n) or n in (request.samples or []))]
         dated = sorted(filter(self._holds_dates, free), key=lambda name: not is_time(name))
         first = self._column(dated[0]) if dated else None
@@ -52,11 +67,13 @@ class TimeFinder:
         ):
             parts = {"date": pd.Series(first.values, table.index, name=dated[0])}
         parts = self._refined(parts, free)
+        if first is None and len(parts) < (len(asked) if asked else 2):
+            parts = self._by_position(free, bool(asked)) or parts
         used = [str(part.name) for part in parts.values()]
         if asked and len(asked) > 1 and set(used) != set(asked):
             raise DynflowError(
-                f"cannot make dates of {', '.join(asked)}: call the columns year, month, day, "
-                "hour, minute and second, and check their values"
+                f"cannot make dates of {', '.join(asked)}: list the columns of the year, month, "
+                "day, hour, minute and second in that order, and check their values"
             )
         if len(parts) > 1:
             return Times(dates.from_parts(parts), {}, used)
@@ -102,6 +119,21 @@ class TimeFinder:
                     return parts | {"second": since.dt.total_seconds().reindex(self.table.index)}
         return parts
 
+    def _by_position(self, free: list[str], asked: bool) -> dict[str, pd.Series]:
+        """Year, month, day and so on under other names, or none: leading columns that count so."""
+        if len(free) < 2 or not (asked or free[0] == self.table.columns[0]):
+            return {}
+        parts = self._part("year", ".*", 9999, free[:1])
+        if not parts or not are_years(parts["year"]):
+            return {}
+        for part, name in zip(("month", "day", "hour", "minute", "second"), free[1:], strict=False):
+            if not asked and not pd.DataFrame(parts).duplicated().any():
+                break
+            if not (finer := self._part(part, ".*", PARTS[part][2], [name])):
+                break
+            parts |= finer
+        return parts if asked or not pd.DataFrame(parts).duplicated().any() else {}
+
     def _part(self, part: str, pattern: str, largest: int, free: list[str]) -> dict[str, pd.Series]:
         for name in (n for n in free if re.fullmatch(pattern, word(n))):
             values = cells.numbers(self.table[name], self.marks)
@@ -130,6 +162,13 @@ class TimeFinder:
         if first not in free or columns == 1 or rows < (2 if self.request.lenient else 8):
             return None
         steps = self._steps(first)
-        usual = np.median(steps)
-        even = np.isclose(steps, usual, rtol=0.02, atol=0).mean() > 0.6
-        return first if even and (steps * usual > 0).all() else None
+        if not ((steps > 0).all() or (steps < 0).all()):
+            return None
+        if counts_evenly(np.cumsum(np.r_[0, steps])):
+            return first
+        if rows >= 20 and not self.request.lenient:
+            raise DynflowError(
+                f"{first!r} moves one way in uneven steps: if it is the time, resample to an even "
+                "step; if not, say time=[] to take the rows in order"
+            )
+        return None
