@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -57,7 +58,9 @@ def _terminal() -> Iterator[None]:
     logger.setLevel(logging.INFO)
     on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: logger.warning("warning: %s", message)
+            yield
     finally:
         signal.signal(signal.SIGTERM, on_terminate)
         logger.setLevel(level)

@@ -5,6 +5,7 @@ import logging
 import shlex
 import subprocess
 import sys
+import warnings
 from importlib import import_module
 from pathlib import Path
 
@@ -141,10 +142,11 @@ def test_an_interrupted_write_leaves_the_old_file(shell, monkeypatch, error, sta
 def test_results_go_to_stdout_and_notes_to_stderr(shell, monkeypatch):
     def systems():
         logging.getLogger("dynflow.reading").info("a note")
+        warnings.warn("a doubt", stacklevel=1)
         return "a result"
 
     monkeypatch.setitem(actions.ACTIONS, "systems", systems)
-    assert vars(shell("systems")) == {"out": "a result\n", "err": "a note\n"}
+    assert vars(shell("systems")) == {"out": "a result\n", "err": "a note\nwarning: a doubt\n"}
 
 
 @pytest.mark.parametrize("verb", VERBS)

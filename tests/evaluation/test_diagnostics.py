@@ -179,6 +179,15 @@ def test_a_short_record_gives_no_false_comfort(tmp_path):
     write_report(scores, tmp_path / "report.html")
 
 
+def test_a_model_of_whole_windows_is_judged_on_its_free_runs(tmp_path):
+    model = Exact(SPOILED["shuffled in time"][0], steps=1500)
+    model.context = 0
+    scores = evaluate(model, model.record)
+    assert failures(scores) == {"autocorrelation", "cross-correlation"}
+    assert "no forecast was tested" in summary(scores)
+    write_report(scores, tmp_path / "report.html")
+
+
 def test_a_lead_past_the_data_is_refused():
     model = Exact(steps=900)
     with pytest.raises(DynflowError, match="lower lead"):

@@ -7,7 +7,7 @@ import xarray as xr
 
 from dynflow.core.progress import progress_bar
 from dynflow.trajectories.evaluation.baselines import BASELINES, Baselines
-from dynflow.trajectories.evaluation.intervals import BOUNDS, block_length, interval, ratio_terms
+from dynflow.trajectories.evaluation.intervals import block_length, interval, ratio_terms
 from dynflow.trajectories.evaluation.record import Layout, Record, evenly, observed_mean
 
 _LEVELS = np.array([0.5, 0.8, 0.9, 0.95])
@@ -74,7 +74,6 @@ def score_forecasts(
         coords={
             "forecaster": ["model", *BASELINES],
             "baseline": BASELINES,
-            "bound": BOUNDS,
             "lead": np.arange(1, lead + 1),
             "offset": np.arange(1 - history, lead + 1),
             "level": _LEVELS,

@@ -51,8 +51,8 @@ def evenly(items: np.ndarray, most: int) -> np.ndarray:
 class Layout:
     """Which cells are scored, and each variable's mean and deviation in the training data.
 
-    Masked and constant cells have nothing to forecast and are left out. A field's deviation is
-    the root mean square of its cells' deviations.
+    Constant cells are left out, and so are those that are masked more often than the rest. A
+    field's deviation is the root mean square of its cells' deviations.
     """
 
     def __init__(self, reference: xr.Dataset, names: list[str], most_cells: int) -> None:
@@ -62,8 +62,9 @@ class Layout:
         for name in names:
             values = self._flat(reference, name)
             varies = np.fmax.reduce(values, (0, 1)) > np.fmin.reduce(values, (0, 1))
+            counts = np.isfinite(values).sum((0, 1)) * varies
             if varies.any():
-                self.cells[name] = evenly(np.flatnonzero(varies), most_cells)
+                self.cells[name] = evenly(np.flatnonzero(counts >= 0.9 * counts.max()), most_cells)
                 kept = values[..., self.cells[name]].astype(float)
                 means.append(np.nanmean(kept))
                 scales.append(np.sqrt(np.nanvar(kept, axis=(0, 1)).mean()))

@@ -23,17 +23,14 @@ def write_report(scores: xr.Dataset, path: FilePath) -> None:
     from dynflow.trajectories.evaluation import figures
 
     variables = [scores.isel(variable=index) for index in range(scores.sizes["variable"])]
-    plotted = [
-        (own, _address(figures.forecasts(own)), _address(figures.free_runs(own)))
-        for own in variables[:_MOST_PLOTTED]
-    ]
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     page = Template(source, autoescape=True, undefined=StrictUndefined).render(
         scores=scores,
         attrs=scores.attrs,
         variables=variables,
-        plotted=plotted,
-        overview=_address(figures.overview(scores)),
+        plotted=variables[:_MOST_PLOTTED],
+        figures=figures,
+        address=_address,
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")

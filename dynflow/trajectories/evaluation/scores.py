@@ -12,7 +12,7 @@ from dynflow.trajectories.evaluation import free_runs
 from dynflow.trajectories.evaluation.baselines import Baselines
 from dynflow.trajectories.evaluation.draws import Draws
 from dynflow.trajectories.evaluation.forecasts import score_forecasts
-from dynflow.trajectories.evaluation.intervals import block_length
+from dynflow.trajectories.evaluation.intervals import BOUNDS, block_length
 from dynflow.trajectories.evaluation.memorisation import memorisation
 from dynflow.trajectories.evaluation.record import Layout, Record, evenly, seen_in_training
 from dynflow.trajectories.evaluation.verdict import with_verdict
@@ -85,19 +85,19 @@ def evaluate(
             "lower lead=, or give a longer record, which may include the training data"
         )
     baselines = Baselines(training, test, lead)
-    history = max(history, baselines.autoregression.order)
     draws = Draws(model, data, layout, rng)
-    forecast = partial(draws.forecast, history=history, lead=lead, n=n)
-    places = evenly(test.starts(history, lead), starts)
-    parts = [
-        score_forecasts(forecast, test, places, history, baselines, layout, rng),
-        *_score_free_runs(draws, test, training, baselines),
-    ]
+    parts = _score_free_runs(draws, test, training, baselines)
+    if model.context:  # a model of whole windows cannot forecast
+        history = max(history, baselines.autoregression.order)
+        forecast = partial(draws.forecast, history=history, lead=lead, n=n)
+        places = evenly(test.starts(history, lead), starts)
+        parts.append(score_forecasts(forecast, test, places, history, baselines, layout, rng))
 
     scores = xr.merge(parts, join="outer", compat="no_conflicts", combine_attrs="no_conflicts")
     scores["diverged"] = draws.diverged / draws.drawn
     units = [str(model.reference[name].attrs.get("units", "")) for name in layout.names]
     scores = scores.assign_coords(
+        bound=BOUNDS,
         variable_units=("variable", units),
         cells=("variable", [len(own) for own in layout.columns]),
     ).assign_attrs(

@@ -111,11 +111,17 @@ def with_verdict(scores: xr.Dataset) -> xr.Dataset:
         )
     if faults:
         sentences.append(f"Do not rely on this model as it is: {'; '.join(faults)}.")
+    elif 2 * len(unclear) > len(rows):
+        sentences.append(
+            f"These data cannot show whether to trust the model. Open: {', '.join(unclear)}."
+        )
     elif unclear:
         sentences.append(f"No check fails, but these data cannot settle: {', '.join(unclear)}.")
     else:
         sentences.append("The model passes every check on these data.")
-    if scores.attrs["blocks"] < _ENOUGH_BLOCKS:
+    if "crps" not in scores:
+        sentences.append("It draws whole windows, so no forecast was tested.")
+    elif scores.attrs["blocks"] < _ENOUGH_BLOCKS:
         sentences.append("The record is short, so only large faults would show.")
 
     statuses, findings = zip(*rows.values(), strict=True)
@@ -154,12 +160,10 @@ def summary(scores: xr.Dataset) -> str:
     checks = zip(
         scores["status"].values, scores["check"].values, scores["finding"].values, strict=True
     )
-    means = scores["mean_crps"].to_series()
-    return "\n".join(
-        [
-            f"{scores.attrs['verdict']}\n",
-            *(f"{status:<8} {name:<18} {finding}" for status, name, finding in checks),
-            f"\nCRPS over {scores.attrs['starts']} forecasts of {scores.sizes['lead']} steps: "
-            + ", ".join(f"{name} {value:.4g}" for name, value in means.items()),
-        ]
-    )
+    lines = [f"{scores.attrs['verdict']}\n"]
+    lines += [f"{status:<8} {name:<18} {finding}" for status, name, finding in checks]
+    if "crps" in scores:
+        means = (f"{name} {value:.4g}" for name, value in scores["mean_crps"].to_series().items())
+        tested = f"{scores.attrs['starts']} forecasts of {scores.sizes['lead']} steps"
+        lines.append(f"\nCRPS over {tested}: {', '.join(means)}")
+    return "\n".join(lines)
