@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
+from hashlib import sha256
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core.cgutils import for_range
+from numba.core.cgutils import for_range, global_constant, make_bytearray
 from numba.core.compiler_lock import global_compiler_lock
 
 from dynflow.systems.elementary import ELEMENTARY
@@ -17,7 +18,9 @@ from dynflow.systems.tracing import Formula, operations
 
 INPUTS = ("time", "state", "parameter")
 MOST_INLINED = 16  # uses of one elementary function
-PIECE = 500  # operations in one basic block: LLVM's time grows faster than a block's length
+# Numbers of operations: beyond the first, registers run short; beyond the second, the optimiser's
+# time, which grows faster than the formula, is not repaid.
+SHORT, LONG = 200, 3000
 
 
 def emit(
@@ -46,10 +49,23 @@ def emit(
         if x.name in ELEMENTARY:
             function = elementary(build.module, x, vector, uses[x.name] <= MOST_INLINED)
             values[x.index] = build.call(function, [value(y) for y in x.operands])
+        elif x.name == "lookup":
+            values[x.index] = look_up(build, x.operands[0], value(x.operands[1]))
         elif x.name not in INPUTS:
             values[x.index] = INSTRUCTIONS[x.name](build, *map(value, x.operands))
         for row in rows.get(x.index, ()):
             write(row, value(x))
+
+
+def look_up(build: ir.IRBuilder, table: bytes, index: ir.Value) -> ir.Value:
+    name, result = f"table_{sha256(table).hexdigest()}", index
+    if name not in build.module.globals:
+        global_constant(build.module, name, make_bytearray(table))
+    start = build.bitcast(build.module.globals[name], DOUBLE.as_pointer())
+    for lane in map(WORD, range(index.type.count)):
+        address = build.gep(start, [build.fptosi(build.extract_element(index, lane), WORD)])
+        result = build.insert_element(result, build.load(address, align=1), lane)
+    return result
 
 
 def elementary(module: ir.Module, use: Symbol, vector: ir.VectorType, inline: bool) -> ir.Function:
@@ -66,7 +82,8 @@ def elementary(module: ir.Module, use: Symbol, vector: ir.VectorType, inline: bo
 
 def assemble(formula: Formula) -> tuple[int, Any]:
     """The address of the formula's kernel, and the object that keeps it in memory."""
-    width = 8 if len(operations(formula)) < PIECE else 4
+    length = len(operations(formula))
+    width = 8 if length < SHORT else 4
     vector, module = ir.VectorType(DOUBLE, width), ir.Module()
     signature = ir.FunctionType(ir.VoidType(), [vector.as_pointer()] * 4)
     kernel = ir.Function(module, signature, "kernel")
@@ -86,16 +103,19 @@ def assemble(formula: Formula) -> tuple[int, Any]:
             lambda row, x: build.store(x, address("result", row), align=8),
         )
     build.ret_void()
-    return machine_code(str(module))
+    return machine_code(str(module), optimise=length < LONG)
 
 
 @lru_cache(maxsize=32)
 @global_compiler_lock
-def machine_code(text: str) -> tuple[int, Any]:
+def machine_code(text: str, optimise: bool) -> tuple[int, Any]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_default_triple().create_target_machine(
-        cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), jit=True
+        cpu=llvm.get_host_cpu_name(),
+        features=llvm.get_host_cpu_features().flatten(),
+        opt=2 if optimise else 0,
+        jit=True,
     )
     module, passes = llvm.parse_assembly(text), llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()

@@ -47,24 +47,24 @@ def shifted_sine(x: Any, shift: float) -> Any:
     return r + r * (r * r) * polynomial(r * r, series)
 
 
-def reduced_exponential(x: Any, limit: float) -> tuple[Any, Any]:
-    """The k and q for which exp(x) = 2**k (1 + q), with x clipped to the limit."""
-    x = apply("min", apply("max", x, -limit), limit)
+def reduced_exponential(x: Any, low: float) -> tuple[Any, Any]:
+    """The k and q for which exp(x) = 2**k (1 + q), with x clipped to `low` and to overflow."""
+    x = apply("min", apply("max", x, low), 710.0)
     k = apply("rint", x * (1 / LN2[0]))
     r = remainder(x, k, LN2)
     return k, r + r * r * polynomial(r, [1 / math.factorial(n) for n in range(2, 14)])
 
 
 def exp(x: Any) -> Any:
-    k, q = reduced_exponential(x, 750.0)
+    k, q = reduced_exponential(x, -750.0)
     half = apply("floor", 0.5 * k)  # Two factors overflow and underflow where they should.
     return (1 + q) * power_of_two(half) * power_of_two(k - half)
 
 
 def expm1(x: Any) -> Any:
-    k, q = reduced_exponential(x, 709.0)
-    scale = power_of_two(k)
-    return where(x > 709, math.inf, scale * q + (scale - 1))
+    k, q = reduced_exponential(x, -50.0)
+    half = power_of_two(k - 1)
+    return 2 * (half * q + (half - 0.5))
 
 
 def log(x: Any) -> Any:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 LIBRARIES = {"numpy", "scipy", "numba", "pandas", "xarray", *sys.stdlib_module_names}
+LONGEST_TABLE = 100_000  # numbers in a global that is written out with the source
 
 
 def is_users(value: Any) -> bool:
@@ -67,7 +68,7 @@ def rebind(function: Any, replace: Callable[[Any], Any]) -> Any:
                 cell.cell_contents = visit(old.cell_contents, names)
         return copies[id(original)]
 
-    return visit(function, set())
+    return visit(function.__call__ if is_users(type(function).__call__) else function, set())
 
 
 def source_of(*functions: Any) -> str:
@@ -80,10 +81,12 @@ def source_of(*functions: Any) -> str:
             parts[name] = f"import {value.__name__} as {name}".removesuffix(f" as {value.__name__}")
         elif isinstance(value, int | float | np.number | np.ndarray | list | tuple):
             with suppress(TypeError, ValueError):
-                if (numbers := np.asarray(value)).dtype.kind in "biuf":
+                numbers = np.asarray(value)
+                if numbers.size > LONGEST_TABLE:
+                    parts[name] = f"# {name} is a table of shape {numbers.shape}"
+                elif numbers.dtype.kind in "biuf":
                     text = repr(numbers.tolist())
-                    is_array = isinstance(value, np.ndarray)
-                    parts[name] = f"{name} = " + (f"np.array({text})" if is_array else text)
+                    parts[name] = f"{name} = " + (f"np.array({text})" if numbers is value else text)
         elif is_users(value) and (key := str(id(value))) not in parts:
             parts[key] = ""
             named = {n: value.__globals__.get(n) for n in names_in(value.__code__)}

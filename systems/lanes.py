@@ -168,6 +168,7 @@ def call(typing: Any, kernel: Any, time: Any, state: Any, parameters: Any, resul
     """Run the kernel at an address: see `kernels`. The other arguments are Rows."""
 
     def lower(context: Any, build: ir.IRBuilder, signature: Any, values: Any) -> None:
+        build.function.attributes.add("optsize")  # Unrolling the caller only slows its compilation.
         pointer = ir.FunctionType(ir.VoidType(), [POINTER] * 4).as_pointer()
         build.call(build.inttoptr(values[0], pointer), values[1:])
 

@@ -44,7 +44,7 @@ def negligible(problem: Problem, block: Block, t: Lanes, h: Lanes) -> Lanes:
     for v in range(problem.size):
         largest = larger(largest, abs(block.y[v]))
     # No step across a jump in the drift has a small relative error in a component that was zero.
-    at_jump = h < 1e-10 * (t + problem.dt)
+    at_jump = h < 1e-10 * t + 1e-20 * problem.dt
     return where(at_jump, problem.tolerance * larger(largest, 1.0), 1e-16 * largest)
 
 

@@ -146,7 +146,7 @@ def fastest_rate_squared(problem: Problem, block: Block, work: Work) -> Lanes:
     size, direction = problem.size, block.memory + problem.size
     length = gain = everywhere(1e-100)
     for v in range(size):
-        direction[v] += 1e-3 * work.kick[v]
+        direction[v] += 1e-3 * (work.kick[v] + block.step[0] * work.f[v])
         length = larger(length, abs(direction[v]) / work.scale[v])
     nudge = 1e-6 / length
     for v in range(size):
@@ -229,6 +229,12 @@ def platen(problem: Problem, block: Block, work: Work, t: Lanes, h: Lanes) -> An
         block.new[v] += work.point[v] + 0.5 * h * (work.f_up[v] - work.f[v])
     error = larger(error, diffusion_terms(problem, block, work, t, h, pace))
 
+    if noise.groups:  # Noise such as sqrt(x) keeps x in its domain, and so must a step.
+        block.stage_time[0] = t + h
+        call(problem.drift, block.stage_time, block.new, block.parameters, work.f_up)
+        call(noise.diffusion, block.stage_time, block.new, block.parameters, work.g_up)
+        for e in range(len(noise.rows)):
+            error += 0 * (work.f_up[noise.rows[e]] + work.g_up[noise.entries[e]])
     for v in range(size):
         error += 0 * block.new[v]  # NaN if infinite
     return error < 4, where(error < 25, smaller(inverse_root_2(error), 3.0), 0.2)

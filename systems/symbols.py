@@ -63,6 +63,9 @@ class Symbol:
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function is np.where:
             return keep_symbolic(np.frompyfunc(where, 3, 1)(*(np.asarray(x) for x in args)))
+        if function is np.interp:
+            each = np.frompyfunc(lambda x: interpolate(x, *args[1:], **options), 1, 1)
+            return keep_symbolic(each(np.asarray(args[0])))
         return keep_symbolic(function.__wrapped__(*args, **options))
 
 
@@ -128,6 +131,19 @@ def power(x: Any, y: Any) -> Any:
         return (x if y >= 1 else 1.0) * (apply("sqrt", x) if y % 1 else 1.0)
     half = power(x, y // 2)
     return half * half * power(x, y % 2)
+
+
+def interpolate(x: Symbol, xp: Any, fp: Any) -> Any:
+    """np.interp, by a binary search without branches."""
+    xp, fp = np.asarray(xp, float), np.asarray(fp, float)
+    tables = xp.tobytes(), fp.tobytes(), np.append(np.diff(fp) / np.diff(xp), 0.0).tobytes()
+    x = FUNCTIONS["clip"](x, xp[0], xp[-1])
+    lookup, index, count = partial(x.graph.record, "lookup"), 0.0, len(xp)
+    while count > 1:
+        middle, count = index + count // 2, count - count // 2
+        index = where(lookup(tables[0], middle) <= x, middle, index)
+    knot, value, slope = (lookup(table, index) for table in tables)
+    return value + slope * (x - knot)
 
 
 def log1p(x: Any) -> Any:

@@ -74,6 +74,11 @@ class System:
                 raise DynflowError(f"p.{name} cannot be a parameter in Python: rename it")
         for name in self.attrs.keys() - {*names, "time"}:
             raise unknown("name in attrs", name, [*names, "time"])
+        for name, attrs in self.attrs.items():
+            if not isinstance(attrs, Mapping) or any(
+                np.asarray(value).dtype.kind not in "Uiuf" for value in attrs.values()
+            ):
+                raise DynflowError(f"the attrs of {name} must map names to text or numbers")
 
     def shapes(self, parameters: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
         """The shape of each variable at one time."""
@@ -139,6 +144,8 @@ def from_file(address: str) -> System:
     systems = {key: value for key, value in defined.items() if isinstance(value, System)}
     if not systems:
         raise DynflowError(f"{file} defines no system: add name = dynflow.System(drift, variables)")
+    if not name:
+        raise DynflowError(f"say which system of the file to run, as {file}:{next(iter(systems))}")
     if name not in systems:
-        raise unknown(f"system in {file}", name, (f"{file}:{key}" for key in systems))
+        raise unknown("system", name, systems)
     return systems[name]
