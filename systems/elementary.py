@@ -67,14 +67,17 @@ def expm1(x: Any) -> Any:
     return 2 * (half * q + (half - 0.5))
 
 
+def normal_log(x: Any, terms: int, shift: Any = 0.0) -> Any:
+    """log(x 2**shift), for a positive x far from underflow and overflow."""
+    k = apply("from_exponent", x * math.sqrt(2)) - (2.0**52 + 1023)
+    mantissa = x * power_of_two(-k)
+    s = (mantissa - 1) / (mantissa + 1)
+    return (k + shift) * LN2[0] + s * polynomial(s * s, [2 / (2 * n + 1) for n in range(terms)])
+
+
 def log(x: Any) -> Any:
     tiny = x < 1e-300
-    normal = x * where(tiny, 2.0**100, 0.25)
-    k = apply("from_exponent", normal * math.sqrt(2)) - (2.0**52 + 1023)
-    mantissa = normal * power_of_two(-k)
-    s = (mantissa - 1) / (mantissa + 1)
-    series = s * polynomial(s * s, [2 / (2 * n + 1) for n in range(11)])
-    result = (k + where(tiny, -100.0, 2.0)) * LN2[0] + series
+    result = normal_log(x * where(tiny, 2.0**100, 0.25), 11, where(tiny, -100.0, 2.0))
     return where(x > 0, where(x < math.inf, result, x), where(x == 0, -math.inf, math.nan))
 
 

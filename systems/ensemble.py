@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dynflow.core.errors import DynflowError
-from dynflow.systems import ode, sde, stiff
+from dynflow.systems import gaussian, ode, sde, stiff
 from dynflow.systems.assembly import assemble
 from dynflow.systems.functions import place
 from dynflow.systems.instructions import LANES
@@ -86,15 +86,15 @@ class Solver:
             used, columns = np.unique(columns[kept], return_inverse=True)
             sources = len(used)
             groups = probe_groups([kernel.formula[entry] for entry in entries], rows, columns)
-        self.gaussian = assemble(trace(sde.box_muller, (2,), list, 0))
+        self.gaussian = assemble(trace(gaussian.box_muller, (2,), list, 0))
         self.kernels.append(kernel)
-        stratonovich = bool(system.stratonovich and groups)
+        correction = 0.5 if system.stratonovich and groups else None
         layout = entries, rows, columns, sources, kernel.size
-        return sde.Noise(kernel.address, self.gaussian[0], *layout, groups, stratonovich)
+        return sde.Noise(kernel.address, self.gaussian[0], *layout, groups, correction)
 
     def solve_members(self, batch: Batch) -> int:
         def run(members: np.ndarray, work: Any, *method: Any) -> None:
-            block = Block.empty(size, batch.parameters.shape[1], remembered=2 * size + 1)
+            block = Block.empty(size, batch.parameters.shape[1], remembered=2 * size + 2)
             integrator(*method)(self.problem, batch._replace(members=members), block, work)
 
         size = self.problem.size

@@ -113,5 +113,5 @@ INSTRUCTIONS: dict[str, Instruction] = {
     "from_exponent": on_bits(
         lambda build, x: build.or_(build.lshr(x, splat(52, x)), splat(1075 << 52, x))
     ),
-    **{f"inverse_root_{2**k}": rough_inverse_root(k) for k in (1, 3, 4)},
+    **{f"inverse_root_{2**k}": rough_inverse_root(k) for k in (3, 4)},
 }

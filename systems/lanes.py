@@ -100,9 +100,7 @@ for name in "lt", "le", "gt", "ge", "eq", "and_", "or_":
 define("abs", 1, abs)
 where, larger, smaller = define("where", 3), define("max", 2), define("min", 2)
 sqrt, ceil, copysign = define("sqrt", 1), define("ceil", 1), define("copysign", 2)
-inverse_root_2, inverse_root_8, inverse_root_16 = (
-    define(f"inverse_root_{k}", 1) for k in (2, 8, 16)
-)
+inverse_root_8, inverse_root_16 = define("inverse_root_8", 1), define("inverse_root_16", 1)
 
 
 def locate(context: Any, build: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:

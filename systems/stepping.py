@@ -66,7 +66,7 @@ class Block(NamedTuple):
     parameters: Rows
     memory: Rows  # the method's own, zeroed for each new trajectory
     remembered: int
-    streams: np.ndarray  # (4, LANES), states of the random generators
+    streams: np.ndarray  # states of the random generators: 4 words, each for all lanes
     began: Rows  # the time at which the last step began
     time: Rows
     stop: Rows
@@ -80,7 +80,7 @@ class Block(NamedTuple):
     @classmethod
     def empty(cls, size: int, parameters: int, remembered: int) -> "Block":
         state = map(Rows, (size, size, CURVE_TERMS * size, parameters, remembered))
-        streams, indices = np.zeros((4, LANES), np.uint64), np.zeros((2, LANES), np.int64)
+        streams, indices = np.zeros(4 * LANES, np.uint64), np.zeros((2, LANES), np.int64)
         fields = *state, remembered, streams, *(Rows(1) for _ in range(7)), *indices
         return cls._make(fields)
 
@@ -92,7 +92,7 @@ def take_up(problem: Problem, batch: Batch, block: Block, lane: int, sample: int
     for k in range(batch.parameters.shape[1]):
         block.parameters[k, lane] = batch.parameters[sample, k]
     for k in range(batch.seeds.shape[1]):
-        block.streams[k, lane] = batch.seeds[sample, k]
+        block.streams[k * LANES + lane] = batch.seeds[sample, k]
     for k in range(block.remembered):
         block.memory[k, lane] = 0.0
     block.time[0, lane] = block.effort[0, lane] = block.outcome[0, lane] = 0.0

@@ -143,7 +143,9 @@ def test_elementary_functions_at_the_extremes(function):
     for x in np.nan, np.inf, -np.inf, 0.0, 5e-324, 709.5, -740.0:
         with np.errstate(all="ignore"):
             expected = function(x)
-        np.testing.assert_allclose(kernel(0.0, np.array([x, 0]), np.empty(0)), expected, 1e-14, 1e-320)
+        np.testing.assert_allclose(
+            kernel(0.0, np.array([x, 0]), np.empty(0)), expected, 1e-14, 1e-320
+        )
 
 
 def test_a_changed_global_or_helper_is_never_stale(monkeypatch):

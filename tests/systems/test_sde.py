@@ -58,15 +58,34 @@ def test_geometric_brownian_motion(stratonovich, log_mean):
 
 
 def test_weak_order_is_two():
-    """At a loose tolerance dt is the step, once the first few have grown to it."""
+    """With faint noise and dt the limit on the step, the error of the mean shows without scatter."""
 
     def error(dt):
-        settings = {"initial": 0, "dt": dt, "burn_in": 12, "length": 100, "tolerance": 0.1}
-        return 1 - 2 * float(
-            (simulate("ornstein_uhlenbeck", 80_000, **settings).x[:, 20:] ** 2).mean()
-        )
+        settings = {"initial": 1, "dt": dt, "burn_in": 10, "length": 2, "tolerance": 0.1}
+        x = simulate(geometric(), 1, parameters={"noise": 1e-12}, **settings).x[0].values
+        return np.log(x[1] / x[0]) / dt - 0.5
 
-    assert np.log2(error(0.5) / error(0.25)) == pytest.approx(2.1, abs=0.3)
+    assert np.log2(error(0.4) / error(0.2)) == pytest.approx(2, abs=0.1)
+
+
+def test_weak_order_of_the_variance_is_two():
+    """The step goes as the root of the tolerance, so order 2 makes the error follow it."""
+
+    def error(tolerance):
+        settings = {"initial": 0, "dt": 50, "burn_in": 1, "length": 10, "tolerance": tolerance}
+        return 1 - 2 * float((simulate("ornstein_uhlenbeck", 60_000, **settings).x ** 2).mean())
+
+    assert np.log2(error(0.04) / error(0.01)) == pytest.approx(2, abs=0.6)
+
+
+def test_a_steep_wall():
+    system = System(
+        lambda t, x, p: -1e3 * (x - np.clip(x, -1, 1)), ["x"], diffusion=lambda t, x, p: 1
+    )
+    x, grid = last(system, 20_000, dt=4, initial=0), np.linspace(-2, 2, 4001)
+    density = np.exp(-1e3 * (grid - grid.clip(-1, 1)) ** 2)
+    assert np.abs(x).max() < 1.15
+    assert_mean(x**2, np.average(grid**2, weights=density))
 
 
 def test_error_follows_the_tolerance():
@@ -162,3 +181,11 @@ def test_an_explosion_is_marked():
         data = simulate(system, 500, dt=1, length=10, initial=0)
     assert 0 < data.failed_count < 500
     np.testing.assert_array_equal(data.failed, data.x[:, -1].isnull())
+
+
+def test_noise_spreads_along_a_chain_at_rest():
+    a = np.eye(20, k=-1) - np.eye(20)
+    system = System(lambda t, x, p: a @ x, {"x": 20}, diffusion=lambda t, x, p: np.eye(20)[0])
+    x = simulate(system, 4000, dt=3, length=2, initial=0).x.values[:, 1]
+    settled, flow = solve_continuous_lyapunov(a, -np.diag(np.eye(20)[0])), expm(3 * a)
+    assert_mean(x[:, :8] ** 2, np.diag(settled - flow @ settled @ flow.T)[:8])
