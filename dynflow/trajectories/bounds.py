@@ -10,6 +10,7 @@ from torch import Tensor
 
 POWERS = (1.0, 1 / 2, 1 / 3, 1 / 4)
 SKEWED = 0.75
+MOST_VALUES = 500_000
 SIGNED_UNITS = re.compile(r"(deg(rees?)?[ _]?|°)?(c|celsius|f|fahrenheit)", re.IGNORECASE)
 
 
@@ -30,21 +31,27 @@ class Bounds:
     spread: float = 1.0  # of that normal distribution
 
     @classmethod
-    def fit(cls, values: np.ndarray, units: str) -> "Bounds":
-        """From the finite values of a variable that is not constant."""
+    def fit(cls, runs: np.ndarray, units: str, unskew: bool) -> "Bounds":
+        """From (n, time, cells). Unless `unskew`, only values piled on a bound get a power."""
+        values = runs[:, 1:]  # runs that share a starting value do not make it a bound
+        values = values[np.isfinite(values)]
+        if len(values) > MOST_VALUES:
+            values = np.random.default_rng(0).choice(values, MOST_VALUES)
         levels, counts = np.unique(values, return_counts=True)
         if len(levels) < 2:
             return cls()
         whole = bool((levels == np.rint(levels)).all() and np.abs(levels).max() < 2**23)
-        least, most, deviation = float(levels[0]), float(levels[-1]), float(values.std())
+        least, most, deviation = float(np.nanmin(runs)), float(np.nanmax(runs)), float(values.std())
 
-        def piled(end: int, neighbour: int) -> bool:
-            if whole and len(levels) <= 12 and counts[end] >= max(5, 0.05 * len(values)):
+        def piled(level: float, counts: np.ndarray) -> bool:
+            """Rounded values tie by chance, so an odd level needs more proof than 0, 1 or 100."""
+            if whole and len(levels) <= 12 and counts[0] >= max(10, 0.05 * len(values)):
                 return True
-            return bool(counts[end] >= max(5, 0.005 * len(values), 3 * counts[neighbour]))
+            proof = 1 if level in (0, 1, 100) else 3
+            return bool(counts[0] >= proof * max(5, 0.005 * len(values), 3 * counts[1]))
 
-        low = least if piled(0, 1) else None
-        high = most if piled(-1, -2) else None
+        low = least if least == levels[0] and piled(least, counts) else None
+        high = most if most == levels[-1] and piled(most, counts[::-1]) else None
         if low is None and 0 <= least < 3 * deviation and not SIGNED_UNITS.fullmatch(units):
             low = 0.0
         if high is None and units in ("%", "percent") and least >= 0 and most <= 100:
@@ -54,7 +61,8 @@ class Bounds:
         inside = values[(values != low) & (values != high)]
         if low is None or len(np.unique(inside)) < 3:
             return replace(bounds, spread=deviation)
-        if np.mean((values - values.mean()) ** 3) > SKEWED * deviation**3:
+        skewed = np.mean((values - values.mean()) ** 3) > SKEWED * deviation**3
+        if skewed and (unskew or low_share > 0):
             bounds = replace(bounds, power=max(POWERS, key=lambda p: bounds._normality(inside, p)))
         return replace(bounds, spread=bounds._line(inside, bounds.power)[0])
 
@@ -67,9 +75,6 @@ class Bounds:
 
     def _normality(self, inside: np.ndarray, power: float) -> float:
         return self._line(inside, power)[1]
-
-    def admits(self, least: float, most: float) -> bool:
-        return (self.low is None or least >= self.low) and (self.high is None or most <= self.high)
 
     def treatments(self) -> list[str]:
         found = ["Whole numbers"] if self.whole else []

@@ -92,6 +92,11 @@ class Clock:
         try:
             if not self.dated:
                 return float(self.positions(np.array([float(start)]))[0])
+            if (
+                isinstance(start, str) and start[:1].isdigit() and self.kind != "datetime64"
+            ):  # it may be 30 February
+                parts = [int(part) for part in re.findall(r"\d+", start)]
+                start = _date(self.kind)(*parts, *[1] * (3 - len(parts)))
             if isinstance(start, cftime.datetime):
                 return float(self.positions(np.array([start]))[0])
             stamp = np.datetime64(str(start) if isinstance(start, int) else start, "us")
@@ -133,12 +138,13 @@ class Clock:
 
     def _in_calendar(self, times: np.ndarray) -> np.ndarray:
         calendar = "proleptic_gregorian" if self.kind == "datetime64" else self.kind
+        date = _date(calendar)
         try:
-            dates = [cftime.datetime(*t.timetuple()[:6], calendar=calendar) for t in _stamps(times)]
+            dates = [date(*t.timetuple()[:6]) for t in _stamps(times)]
         except ValueError as error:
             raise DynflowError(f"{error}: use the model's {calendar} calendar") from error
         if self.kind == "datetime64":
-            return np.array([date.isoformat() for date in dates], "datetime64[us]")
+            return np.array([each.isoformat() for each in dates], "datetime64[us]")
         return np.array(dates)
 
     def _month_stamps(self, months: np.ndarray, in_month: float) -> np.ndarray:
@@ -156,7 +162,7 @@ class Clock:
     def _month_starts(self, months: np.ndarray) -> np.ndarray:
         if self.kind == "datetime64":
             return (months - 12 * 1970).astype("datetime64[M]").astype("datetime64[us]")
-        date = type(cftime.num2date(0, EPOCH, self.kind))
+        date = _date(self.kind)
         return np.array([date(month // 12, month % 12 + 1, 1) for month in months])
 
 
@@ -181,8 +187,8 @@ def label(time: Any) -> str:
 
 def plain(attrs: dict[Any, Any]) -> dict[str, Any]:
     """The attributes that JSON and netCDF can both hold, and that stay true of new samples."""
-    stale = ("bounds", "coordinates", "grid_mapping", "actual_range", "missing_value", "_FillValue")
-    stale += ("scale_factor", "add_offset", "valid_range", "valid_min", "valid_max")
+    stale = ["bounds", "coordinates", "grid_mapping", "actual_range", "missing_value", "_FillValue"]
+    stale += ["scale_factor", "add_offset", "valid_range", "valid_min", "valid_max"]
     items = ((k, v.item() if isinstance(v, np.generic) else v) for k, v in attrs.items())
     return {str(k): v for k, v in items if type(v) in (str, int, float) and k not in stale}
 
@@ -254,6 +260,11 @@ def _usual_step(gaps: np.ndarray, dated: bool) -> float:
     even = np.abs(gaps / single.mean() - counts) <= TOLERANCE
     mean = gaps[even].sum() / counts[even].sum() if counts[even].any() else short
     return float(f"{mean:.12g}")
+
+
+def _date(calendar: str) -> Any:
+    """The class of a calendar's dates."""
+    return type(cftime.num2date(0, EPOCH, calendar))
 
 
 def _stamps(times: np.ndarray) -> Any:

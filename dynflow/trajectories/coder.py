@@ -1,7 +1,7 @@
 """How one variable, a number or a field at each step, becomes columns of the state."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -12,9 +12,10 @@ from dynflow.core.errors import DynflowError
 from dynflow.trajectories import eofs
 from dynflow.trajectories.bounds import Bounds
 from dynflow.trajectories.clock import plain
-from dynflow.trajectories.cycles import Terms
+from dynflow.trajectories.cycles import LEAST_SPREAD, Terms, rhythms, seasonal_spread
 
-LEAST_SPREAD = 0.25  # of the mean spread, in the calmest season
+# Made by `simulate`, a large ensemble without dates (so most likely simulated too), or measured.
+Origin = Literal["simulate", "ensemble", "record"]
 
 
 @dataclass
@@ -34,13 +35,14 @@ class Coder:
     mean: np.ndarray  # (terms, cells)
     spread_terms: Terms
     spread: np.ndarray  # (terms, 1)
+    rhythms: list[str]  # cycles that only the size of the changes shows
     scale: np.ndarray  # (cells,)
     patterns: np.ndarray  # (modes, cells); no modes means no EOFs
     explained: float = 1.0
 
     @classmethod
     def fit(
-        cls, array: xr.DataArray, positions: np.ndarray, terms: Terms, simulated: bool
+        cls, array: xr.DataArray, positions: np.ndarray, terms: Terms, origin: Origin
     ) -> "Coder":
         values = array.values.reshape(*array.shape[:2], -1)
         least, most = np.fmin.reduce(values, (0, 1)), np.fmax.reduce(values, (0, 1))
@@ -49,29 +51,30 @@ class Coder:
         active = np.flatnonzero(most > least)
         values = values[..., active].astype(float)
         bounds = Bounds()
-        if len(active) and not simulated:
-            later = values[:, 1:]  # runs that share a starting value do not make it a bound
-            bounds = Bounds.fit(later[np.isfinite(later)], str(array.attrs.get("units", "")))
-            if not bounds.admits(float(least[active].min()), float(most[active].max())):
-                bounds = Bounds()
+        if len(active) and origin != "simulate":
+            bounds = Bounds.fit(values, str(array.attrs.get("units", "")), origin == "record")
         latent, _ = bounds.latent(values, seed=0)
         level = np.nanmean(latent, axis=(0, 1))
         latent = latent - level
         mean_terms = terms.supported(latent, positions) if len(active) else Terms()
         mean = np.zeros((1, len(active)))
         if mean_terms.shown:
-            mean = mean_terms.regress(latent, positions)
+            mean = mean_terms.fit(latent, positions)
             latent = latent - mean_terms.at(positions) @ mean
         mean[0] += level
-        spread_terms, spread = Terms(), np.ones((1, 1))
+        spread_terms, spread, beats = Terms(), np.ones((1, 1)), []
         if terms.waves and len(active) == 1:
-            size = np.abs(latent) / np.nanmean(np.abs(latent))
-            spread_terms = Terms(terms.waves).supported(size, positions)
-            spread = spread_terms.regress(size, positions)
+            spread_terms, spread = seasonal_spread(latent, positions, terms)
             latent = latent / np.maximum(spread_terms.at(positions) @ spread, LEAST_SPREAD)
+            beats = rhythms(latent, positions, terms)
         scale = np.fmax(np.nanstd(latent, axis=(0, 1)), 1e-12 * np.abs(level) + 1e-300)
         patterns, explained = np.zeros((0, len(active))), 1.0
-        if eofs.needed(int(np.isfinite(latent).any(axis=2).sum()), len(active), simulated):
+        if eofs.needed(np.isfinite(latent), dynamical=origin != "record"):
+            if (np.isfinite(latent).mean(axis=2) >= eofs.LEAST_SEEN).sum() < 4:
+                raise DynflowError(
+                    f"{array.name!r} has too few steps with half of its cells observed: "
+                    "select a smaller region"
+                )
             scale = np.full_like(scale, np.sqrt(np.mean(scale**2)))
             patterns = eofs.fit((latent / scale).reshape(-1, len(active)))
             explained = min(1.0, float((patterns**2).sum() / len(active)))
@@ -85,6 +88,7 @@ class Coder:
             mean=mean,
             spread_terms=spread_terms,
             spread=spread,
+            rhythms=beats,
             scale=scale,
             patterns=patterns,
             explained=explained,
@@ -93,7 +97,8 @@ class Coder:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Coder":
         parts: dict[str, Any] = {key: Terms(**state[key]) for key in ("mean_terms", "spread_terms")}
-        return cls(**state | parts | {"bounds": Bounds(**state["bounds"])})
+        parts["bounds"] = Bounds(**state["bounds"])
+        return cls(**state | parts)
 
     @property
     def size(self) -> int:
@@ -104,13 +109,13 @@ class Coder:
         return self.background.shape if self.dims else ()
 
     @property
-    def cycles(self) -> Terms:
-        """Every term in time that the variable shows."""
-        return Terms(self.mean_terms.waves + self.spread_terms.waves, self.mean_terms.ramp)
+    def cycles(self) -> list[str]:
+        """Which of "daily", "seasonal" and "trend" the variable shows in any way."""
+        return sorted({*self.mean_terms.shown, *self.spread_terms.shown, *self.rhythms})
 
     def treatments(self) -> list[str]:
         words = {"seasonal": "Seasonal cycle", "daily": "Daily cycle", "trend": "Linear trend"}
-        found = [words[name] for name in self.cycles.shown] + self.bounds.treatments()
+        found = [words[name] for name in self.cycles] + self.bounds.treatments()
         if len(self.patterns):
             found.append(f"{self.size} EOFs with {self.explained:.1%} of the variance")
         return found if self.size else ["Constant"]
@@ -147,7 +152,7 @@ class Coder:
             return total
         volume = np.log(np.linalg.norm(self.patterns, axis=1)).sum()
         per_cell = total / np.maximum(seen.sum(axis=2), 1)
-        return np.where(seen.mean(axis=2) >= 0.5, self.size * per_cell - volume, 0.0)
+        return np.where(seen.mean(axis=2) >= eofs.LEAST_SEEN, self.size * per_cell - volume, 0.0)
 
     def decode(self, states: Tensor, positions: np.ndarray) -> Tensor:
         """(n, time, *field)"""

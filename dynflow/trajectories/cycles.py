@@ -7,12 +7,13 @@ import numpy as np
 from dynflow.trajectories.clock import Clock
 
 HARMONICS = {"seasonal": 4, "daily": 4}
-# Chi-squared with 2 degrees of freedom passes these by chance once in 1,000 and once in 20 times.
-CLEAR, LIKELY = 13.8, 6.0
+# Chi-squared with 2 degrees of freedom passes these by chance once in 4,000 and once in 20 times.
+CLEAR, LIKELY = 16.6, 6.0
 LEAST_SHARE = 1e-3  # of the variance left: in a long record even a useless term is significant
 TREND_T = 3.4  # a random walk passes about 3% of the time (Dickey and Fuller)
 TREND_BLOCKS = 40
 MOST_CELLS_TESTED = 12
+LEAST_SPREAD = 0.25  # of the mean spread, in the calmest season
 
 
 @dataclass(frozen=True)
@@ -66,11 +67,13 @@ class Terms:
 
     def supported(self, values: np.ndarray, positions: np.ndarray) -> "Terms":
         """Those terms that stand out from the autocorrelated noise of values (n, time, cells)."""
-        if not self.waves and not self.ramp:
+        if not self.shown:
             return self
         picked = np.linspace(0, values.shape[2] - 1, min(values.shape[2], MOST_CELLS_TESTED))
         cells = [values[..., [cell]] for cell in picked.astype(int)]
-        evidence = np.quantile([self._evidence(cell, positions) for cell in cells], 0.75, axis=0)
+        evidence = np.quantile(
+            [self._generalised(cell, positions)[1] for cell in cells], 0.75, axis=0
+        )
         clear = {name for (name, _), e in zip(self.waves, evidence, strict=True) if e > CLEAR}
         waves = [
             wave
@@ -82,35 +85,42 @@ class Terms:
             return kept
         return replace(kept, ramp=None)
 
-    def _evidence(self, series: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """Each wave's chi-squared, after filtering out the noise's autocorrelation."""
-        design = self.at(positions)
-        weights = self.regress(series, positions)
+    def fit(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """As `regress`, but a single series' slow swings do not leak into its waves."""
+        if values.shape[2] > 1 or not self.waves:
+            return self.regress(values, positions)
+        return self._generalised(values, positions)[0]
+
+    def _generalised(
+        self, series: np.ndarray, positions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Weights whose waves allow for autoregressive noise, and each wave's chi-squared.
+
+        Whitening the noise multiplies a wave by a complex gain, so the waves left in the
+        innovations, divided by that gain, correct the ordinary estimate.
+        """
+        design, weights = self.at(positions), self.regress(series, positions)
         noise = (series - design @ weights)[..., 0]
-        order = int(np.clip(np.isfinite(noise).sum() // 100, 2, 8))
-        if not self.waves or noise.shape[1] <= order:
-            return np.zeros(len(self.waves))
-        lagged = np.lib.stride_tricks.sliding_window_view(noise, order + 1, axis=1)
-        lagged = lagged[np.isfinite(lagged).all(axis=2)]
-        variance = float(np.nanvar(noise))
-        memory, innovation = np.zeros(order), variance
-        if len(lagged) >= 10 * order:
-            past = lagged[:, :-1]
-            memory = np.linalg.lstsq(past.T @ past, past.T @ lagged[:, -1])[0]
-            innovation = float(np.var(lagged[:, -1] - past @ memory))
-        count = np.isfinite(noise).sum()
+        memory, innovations = _autoregression(noise)
+        left = self.regress(innovations[..., None], positions)[:, 0]
+        freedom = max(np.isfinite(innovations).sum() - len(weights) - len(memory), 0)
+        variance, innovation = np.nanvar(noise), max(np.nanvar(innovations), 1e-30)
         evidence = np.zeros(len(self.waves))
         for k, (_, frequency) in enumerate(self.waves):
-            columns = slice(1 + 2 * k, 3 + 2 * k)
-            power = float(np.var(design[..., columns] @ weights[columns]))
-            gain = abs(1 - memory @ np.exp(-2j * np.pi * frequency * np.arange(order, 0, -1))) ** 2
-            if power > LEAST_SHARE * variance:
-                freedom = max(count - design.shape[-1] - order, 0)
-                evidence[k] = freedom * power * gain / max(innovation, 1e-30)
-        return evidence
+            pair = slice(1 + 2 * k, 3 + 2 * k)
+            gain = 1 - memory @ np.exp(-2j * np.pi * frequency * np.arange(len(memory), 0, -1))
+            correction = complex(*left[pair]) / gain.conjugate()
+            weights[pair, 0] += correction.real, correction.imag
+            power = np.var(design[..., pair] @ weights[pair])
+            if power > LEAST_SHARE * min(variance, 100 * innovation):
+                evidence[k] = freedom * power * abs(gain) ** 2 / innovation
+        return weights, evidence
 
     def _trend_t(self, series: np.ndarray, positions: np.ndarray) -> float:
-        """|t| of the slope when block means are regressed on time and on the block before."""
+        """Student's t for a slope in the means of blocks, whether they return to a line or wander.
+
+        The first regresses them on time and on the block before; the second tests their mean step.
+        """
         weights = self.regress(series, positions)
         rest = (series - self.at(positions)[..., :-1] @ weights[:-1])[..., 0]
         seen = np.isfinite(rest)
@@ -126,4 +136,44 @@ class Terms:
         inverse = np.linalg.pinv(design)
         fitted = inverse @ means[1:]
         error = np.std(means[1:] - design @ fitted, ddof=3) * np.linalg.norm(inverse[0])
-        return float(abs(fitted[0]) / max(error, 1e-30))
+        steps = np.diff(means) / np.diff(used)
+        drift = abs(steps.mean()) * np.sqrt(len(steps)) / max(steps.std(ddof=1), 1e-30)
+        return float(max(abs(fitted[0]) / max(error, 1e-30), drift))
+
+
+def seasonal_spread(
+    noise: np.ndarray, positions: np.ndarray, terms: Terms
+) -> tuple[Terms, np.ndarray]:
+    """The cycles in the size of noise (n, time, 1), if dividing by them makes it more predictable.
+
+    It does not for a smoothed series, whose small innovations it would swamp.
+    """
+    size = np.abs(noise) / np.nanmean(np.abs(noise))
+    kept = Terms(terms.waves).supported(size, positions)
+    weights = kept.regress(size, positions)
+    spread = np.maximum(kept.at(positions) @ weights, LEAST_SPREAD)
+    before, after = (np.nanvar(_autoregression(x[..., 0])[1]) for x in (noise, noise / spread))
+    if kept.shown and after * np.exp(2 * np.log(spread).mean()) < before:
+        return kept, weights
+    return Terms(), np.ones((1, 1))
+
+
+def rhythms(noise: np.ndarray, positions: np.ndarray, terms: Terms) -> list[str]:
+    """The cycles in how hard noise (n, time, 1) is to predict, like El Nino's spring barrier."""
+    size = np.abs(_autoregression(noise[..., 0])[1])[..., None]
+    if not np.nanmean(size) > 0:
+        return []
+    return Terms(terms.waves).supported(size / np.nanmean(size), positions).shown
+
+
+def _autoregression(noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients, oldest first, and the innovations, of noise (n, time)."""
+    order = int(np.clip(np.isfinite(noise).sum() // 50, 2, 12))
+    padded = np.pad(noise, ((0, 0), (order, 0)), constant_values=np.nan)
+    lagged = np.lib.stride_tricks.sliding_window_view(padded, order + 1, axis=1)
+    whole = lagged[np.isfinite(lagged).all(axis=2)]
+    if len(whole) < 10 * order:
+        return np.zeros(0), noise
+    past = whole[:, :-1]
+    memory = np.linalg.lstsq(past.T @ past, past.T @ whole[:, -1])[0]
+    return memory, noise - lagged[..., :-1] @ memory

@@ -12,7 +12,7 @@ from torch import Tensor
 from dynflow.core.errors import DynflowError
 from dynflow.trajectories import cycles, reading
 from dynflow.trajectories.clock import COUNTER, OFFSET, TOLERANCE, Clock, plain
-from dynflow.trajectories.coder import Coder
+from dynflow.trajectories.coder import Coder, Origin
 from dynflow.trajectories.drivers import Drivers
 
 LARGE_ENSEMBLE = 100
@@ -41,13 +41,13 @@ class Encoding:
         clock = Clock.of(training.time)
         drivers = Drivers.fit(training, forcing, parameters)
         positions = _positions(clock, training)
-        simulated = str(training.attrs.get("source", "")).startswith("dynflow simulate") or (
-            training.sizes["sample"] >= LARGE_ENSEMBLE and not clock.dated
+        origin = _origin(training, clock)
+        trend = not forcing and _may_have_trend(clock, positions, training.sizes["sample"])
+        terms = (
+            cycles.Terms.possible(clock, positions, trend) if origin == "record" else cycles.Terms()
         )
-        trend = not forcing and _is_record(clock, positions, training.sizes["sample"])
-        terms = cycles.Terms() if simulated else cycles.Terms.possible(clock, positions, trend)
         coders = {
-            str(name): Coder.fit(array, positions, terms, simulated)
+            str(name): Coder.fit(array, positions, terms, origin)
             for name, array in training.data_vars.items()
             if name not in drivers.names
         }
@@ -113,7 +113,7 @@ class Encoding:
         A frame gives n = 1.
         """
         shape = (data.sizes.get("sample", 1), data.sizes["time"])
-        shown = {name for coder in self.coders.values() for name in coder.cycles.shown}
+        shown = {name for coder in self.coders.values() for name in coder.cycles}
         columns = []
         for name in sorted(shown & set(self.clock.periods)):
             phase = 2 * np.pi * self._positions(data) / self.clock.periods[name]
@@ -228,7 +228,7 @@ class Encoding:
     def _positions(self, data: xr.Dataset) -> np.ndarray:
         if self._is_timed(data):
             return _positions(self.clock, data)
-        if any(coder.cycles.shown for coder in self.coders.values()):
+        if any(coder.cycles for coder in self.coders.values()):
             raise DynflowError(
                 "the model has a cycle or a trend, but these data have no times: add a time column"
             )
@@ -247,7 +247,13 @@ def _positions(clock: Clock, data: xr.Dataset) -> np.ndarray:
     return np.reshape(offsets, (-1, 1)) + positions[0] + np.arange(len(positions))
 
 
-def _is_record(clock: Clock, positions: np.ndarray, runs: int) -> bool:
+def _origin(data: xr.Dataset, clock: Clock) -> Origin:
+    if str(data.attrs.get("source", "")).startswith("dynflow simulate"):
+        return "simulate"
+    return "ensemble" if data.sizes["sample"] >= LARGE_ENSEMBLE and not clock.dated else "record"
+
+
+def _may_have_trend(clock: Clock, positions: np.ndarray, runs: int) -> bool:
     """Whether a trend would mean something. Runs of an experiment only drift as they settle."""
     years = np.ptp(positions) / clock.periods.get("seasonal", np.inf)
     return clock.attrs != COUNTER and bool(clock.dated or runs == 1 or years >= 2)

@@ -4,21 +4,26 @@ import numpy as np
 import torch
 
 EXPLAINED = 0.995
-MOST_MODES = 48
+MOST_MODES = 128
 MOST_STEPS = 2000
 STEPS_PER_MODE = 4
+LEAST_SEEN = 0.5  # of the cells, for a step to count as observed
 
 
-def needed(steps: int, cells: int, simulated: bool) -> bool:
-    """Whether a field has too many cells to be learned one by one from this many steps."""
-    if simulated:
-        return cells > 1024
-    return cells > 256 or (cells > 16 and steps < 20 * cells)
+def needed(seen: np.ndarray, dynamical: bool) -> bool:
+    """Whether a field, observed where `seen` (n, time, cells), cannot be learned cell by cell.
+
+    Every cell of a simulation matters to its dynamics, so that is cut only as a last resort.
+    """
+    cells, steps = seen.shape[2], int(seen.any(axis=2).sum())
+    if cells > 4 and seen.all(axis=2).sum() < steps / 2:
+        return True
+    return cells > 1024 if dynamical else cells > 256 or (cells > 16 and steps < 20 * cells)
 
 
 def fit(anomalies: np.ndarray) -> np.ndarray:
     """Orthogonal patterns (modes, cells) whose amplitudes in (steps, cells) have unit variance."""
-    anomalies = anomalies[np.isfinite(anomalies).mean(axis=1) >= 0.5]
+    anomalies = anomalies[np.isfinite(anomalies).mean(axis=1) >= LEAST_SEEN]
     anomalies = anomalies[:: -(-len(anomalies) // MOST_STEPS)]
     seen = np.isfinite(anomalies)
     filled = np.where(seen, anomalies, 0.0)
@@ -43,8 +48,8 @@ def amplitudes(anomalies: np.ndarray, patterns: np.ndarray) -> np.ndarray:
     found = products / powers
     share = seen.mean(axis=1)
     ridge = 1e-2 * powers.min() * np.eye(len(patterns))  # for a pattern that lies in the gap
-    for step in np.flatnonzero((share >= 0.5) & (share < 1)):
+    for step in np.flatnonzero((share >= LEAST_SEEN) & (share < 1)):
         visible = patterns[:, seen[step]]
         found[step] = np.linalg.solve(visible @ visible.T + ridge, products[step])
-    found[share < 0.5] = np.nan
+    found[share < LEAST_SEEN] = np.nan
     return found

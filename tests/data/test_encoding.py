@@ -90,7 +90,9 @@ def test_simulated_transients_are_scaled_plainly():
         encoding.encode(data)[..., 0], (values - values.mean()) / values.std(), atol=1e-5
     )
     np.testing.assert_allclose(encoding.log_jacobian(data), -np.log(values.std()), rtol=1e-6)
-    assert encoding.conditions(data).shape == (500, 60, 0) and encoding.describe() == ""
+    assert encoding.conditions(data).shape == (500, 60, 0)
+    assert encoding.describe() == "Never below 0: x"
+    assert fitted(data.assign_attrs(source="dynflow simulate")).describe() == ""
 
 
 def test_the_jacobian_is_the_slope_of_the_encoding():
@@ -113,7 +115,7 @@ def test_cycles_and_trend_are_recovered_and_extended():
 
     hours = 6.0 * np.arange(12_000)
     encoding = fitted(record("6h", x=mean(hours) + red(12_000)))
-    assert encoding.coders["x"].cycles.shown == ["daily", "seasonal", "trend"]
+    assert encoding.coders["x"].cycles == ["daily", "seasonal", "trend"]
     start = pd.Timestamp("1980") + pd.Timedelta(hours=90_000)
     later = decoded(encoding, torch.zeros(1, 400, 1), start=start)
     np.testing.assert_allclose(later.x[0], mean(90_000 + hours[:400]), atol=0.4)
@@ -123,6 +125,32 @@ def test_cycles_and_trend_are_recovered_and_extended():
 def test_noise_seldom_shows_a_cycle_or_a_trend(memory):
     data = record(**{f"x{k}": red(400, memory=memory, seed=k) for k in range(60)})
     assert sum(bool(coder.mean_terms.shown) for coder in fitted(data).coders.values()) <= 6
+
+
+def test_an_accelerating_rise_counts_as_a_trend():
+    steps = np.arange(400)
+    assert fitted(record(x=steps / 10 + (steps / 100) ** 2 + red(400) / 5)).coders["x"].cycles == [
+        "trend"
+    ]
+
+
+def test_daily_values_held_for_four_steps_give_the_model_the_hour():
+    data = record("6h", x=red(300, memory=0.9).repeat(4))
+    encoding = fitted(data)
+    assert not encoding.coders["x"].mean_terms.shown
+    np.testing.assert_allclose(encoding.conditions(data)[0, :4, 0], [1, 0, -1, 0], atol=1e-6)
+
+
+def test_a_tie_at_the_record_high_is_no_ceiling():
+    values = np.minimum(np.round(red(700), 1), 2.9)
+    values[:7] = 3.3
+    assert fitted(record("D", x=np.where(values == 2.9, 0, values))).coders["x"].bounds.high is None
+
+
+def test_start_follows_the_calendar():
+    times = xr.date_range("2000", periods=40, calendar="360_day")
+    encoding = fitted(read(xr.DataArray(red(40), {"time": times})))
+    assert str(encoding.frame(2, start="2031-02-30").time.values[1]) == "2031-03-01 00:00:00"
 
 
 def test_a_masked_grid_is_reduced_and_returned(tmp_path):
@@ -147,6 +175,13 @@ def test_a_masked_grid_is_reduced_and_returned(tmp_path):
     assert back.sst.units == "K" and back.lat.units == "degrees_north"
     with pytest.raises(DynflowError, match="lat differs"):
         encoding.read(data.assign_coords(lat=data.lat + 40))
+
+
+def test_scattered_holes_do_not_cost_a_small_field_its_steps():
+    values = red(400, 2) @ np.random.default_rng(1).normal(size=(2, 10))
+    values[np.arange(400), np.arange(400) % 10] = np.nan
+    data = read(xr.DataArray(values, dims=("time", "station")))
+    assert fitted(data).encode(data).isfinite().all()
 
 
 def test_a_small_dynamical_field_keeps_every_cell():

@@ -52,6 +52,13 @@ def test_months_since():
     )
 
 
+def test_date_parts_in_a_dataset():
+    months = pd.date_range("1960", periods=50, freq="MS")
+    columns = {"year": months.year, "month": months.month, "a": RUNS[0, :, 0]}
+    data = read(xr.Dataset({name: ("row", values) for name, values in columns.items()}))
+    assert list(data) == ["a"] and (data.time == months).all()
+
+
 def test_the_source_is_left_as_it_was():
     source = ensemble().copy(deep=True)
     source.a[0, 0] = 9.97e36
@@ -156,6 +163,12 @@ def test_irregular_times_are_refused():
 )
 def test_bare_arrays(array, keys, expected):
     np.testing.assert_array_equal(stacked(read(array, **keys)), expected)
+
+
+def test_a_matrix_may_begin_with_its_time():
+    data = read(np.column_stack([np.arange(50) / 4, RUNS[0]]))
+    np.testing.assert_array_equal(stacked(data), RUNS[:1])
+    assert data.time[1] == 0.25
 
 
 def test_a_bare_grid_is_read_only_when_told():

@@ -55,6 +55,7 @@ SAME = {
     "empty rows": CLEAN.replace("\n", "\n\n,,\n"),
     "reversed": "\n".join([HEADER, *ROWS[::-1]]),
     "units": "\n".join([HEADER, ",degC,hPa", *ROWS]),
+    "underlined": "\n".join([HEADER, "-,-,-", *ROWS]),
     "groups": ",air,air\n" + CLEAN,
     "totals": CLEAN + "Total,3.5,40200.1\n",
     "remark": CLEAN + "\nSource: the weather service\n",
@@ -168,6 +169,9 @@ def test_a_year_by_month_table_is_one_series(table):
         ("YYYY,MM,DD,hh,mm", "%Y,%m,%d,%H,%M", "50min"),
         ("year,doy", "%Y,%j", "5D"),
         ("year,month", "%Y,%b", "MS"),
+        ("ano,mes", "%Y,%m", "MS"),
+        ("date", "%m/%d/%y", "10D"),
+        ("date", "%b-%y", "MS"),
         ("month", "%Y-%m", "MS"),
         ("month", "%Y%m", "MS"),
         ("month", "%b %Y", "MS"),
@@ -185,6 +189,33 @@ def test_ways_of_writing_times(table, header, style, frequency):
     data = table("\n".join([f"{header},x", *rows]))
     assert list(data) == ["x"]
     np.testing.assert_array_equal(data.time, times)
+
+
+def test_a_bare_year_by_month_table_with_a_footer(table):
+    rows = [f"{1990 + y} " + " ".join(f"{12 * y + m}.5" for m in range(12)) for y in range(4)]
+    text = "\n".join([" 1990 1993", *rows, " -99.99", " Index for 1990 to 1993"])
+    data = table(text.replace("47.5", "-99.99"), "index.data")
+    np.testing.assert_array_equal(data.value[0], [*(np.arange(47) + 0.5), np.nan])
+
+
+def test_names_above_units_and_repeated_names(table):
+    text = "#YY MM DD hh WSPD ANOM ANOM\n#yr mo dy hr m/s K K\n"
+    data = table(text + "2020 01 01 00 1.5 2 3\n2020 01 01 01 2.5 4 5\n", "buoy.txt")
+    assert data.WSPD.units == "m/s"
+    assert data.ANOM_2.values.tolist() == [[3, 5]]
+
+
+def test_members_as_columns_and_variables_as_rows(table):
+    assert table("t,run1,run2\n0,1.5,2\n1,3,4\n").value.values.tolist() == [[1.5, 3], [2, 4]]
+    data = table("t,variable,value\n0,u,1.5\n0,v,2\n1,u,3\n1,v,4\n")
+    assert (data.u.values.tolist(), data.v.values.tolist()) == ([[1.5, 3]], [[2, 4]])
+
+
+def test_a_rising_first_column_may_be_uneven_time(table):
+    text = "age,x\n" + "\n".join(f"{k**1.5:.2f},{np.sin(k):.2f}" for k in range(30))
+    with pytest.raises(DynflowError, match=r"time=\[\]"):
+        table(text)
+    assert list(table(text, time=[])) == ["age", "x"]
 
 
 def test_headerless_numbers(table):

@@ -114,7 +114,7 @@ def _array(value: Any) -> np.ndarray:
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
         return np.asarray(value.numpy())
     if np.ma.isMaskedArray(value):
-        return np.asarray(value.astype(float).filled(np.nan))
+        return np.asarray(np.ma.filled(value.astype(float), np.nan))
     return np.asarray(value)
 
 

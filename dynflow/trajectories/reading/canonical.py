@@ -82,7 +82,7 @@ def _split_components(data: xr.Dataset) -> xr.Dataset:
             if word(dim) in COMPONENTS and pd.api.types.is_string_dtype(array[dim].values):
                 parts = array.to_dataset(dim=dim)
                 if not set(parts) & set(data.variables):
-                    return data.drop_vars(name).assign(parts.data_vars)
+                    return data.drop_vars([name]).assign(parts.data_vars)
     return data
 
 
@@ -158,7 +158,7 @@ def _states(data: xr.Dataset, request: Request, keep: list[str]) -> list[str]:
             if not BOOKKEEPING.fullmatch(word(name)) and not _holds_dates(data[name])
         ]
         # A series that all members share is a forcing or an ensemble mean, not their state.
-        axes = set(request.samples or [dim for dim in data.dims if is_run(dim)])
+        axes = set(request.samples or [str(dim) for dim in data.dims if is_run(dim)])
         chosen = [name for name in chosen if axes & set(data[name].dims)] or chosen
     if not (chosen := [name for name in chosen if name not in keep]):
         raise DynflowError("no numeric variable runs along time: check variables= and time=")

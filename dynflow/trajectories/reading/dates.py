@@ -65,6 +65,8 @@ def from_parts(parts: dict[str, pd.Series]) -> np.ndarray:
     if "date" in parts:
         dates = parts["date"]
     else:
+        if "quarter" in parts:
+            parts = parts | {"month": 3 * parts["quarter"] - 2}
         calendar = pd.DataFrame({key: parts.get(key, 1) for key in ("year", "month", "day")})
         if calendar["year"].max() < 100:
             raise DynflowError("the years have two digits: write them with four")

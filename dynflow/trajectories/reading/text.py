@@ -53,7 +53,7 @@ def parse(text: str) -> pd.DataFrame:
     declared = " ".join(DECLARED_FILL.findall("\n".join(above)))
     fills = [float(n) for n in re.findall(r"-?\d+\.?\d*(?:[eE][-+]?\d+)?", declared)]
     table.attrs = {
-        "units": {name: unit.strip("()[]") for name, unit in zip(names, units, strict=False)},
+        "units": {name: unit.strip("()[]-=") for name, unit in zip(names, units, strict=False)},
         "fills": [fill for fill in fills if fill < 0 or "99" in f"{fill:g}" or fill > 1e9],
         "notes": notes,
         "separator": separator,
@@ -111,24 +111,25 @@ def _first_data_line(head: dict[int, Row], width: int, numeric: list[int], separ
         cells = [row[column] for column in numeric if column < len(row)]
         filled = [cell for cell in cells if cell.lower() not in MISSING]
         values = [_is_value(cell) for cell in filled]
-        wide = len(cells) == len(numeric)
-        if below_header:
-            if any(values) and (separator != " " or values[0] or len(row) == width):
-                return line
-            if wide and not filled and all(row):
-                return line
-        elif wide and values and (all(values) or (values[0] and sum(values) > len(values) / 2)):
-            # pandas numbers the columns that have no name.
-            counted = [cell for cell in row if cell]
-            numbered = len(row) > 1 and counted == [str(k) for k in range(len(counted))]
-            titled = len(filled) == 1 and len(numeric) > 2 and not row[0][:1].isdigit()
-            if not titled and not (numbered and (len(counted) > 2 or not row[0])):
-                return line
-        elif wide and not filled and all(cell.lower() in MISSING - {""} for cell in row):
+        if not filled:
+            is_data = bool(cells) and all(cell.lower() in ("nan", "na") for cell in cells)
+        elif below_header:
+            is_data = any(values) and (separator != " " or values[0] or len(row) == width)
+        else:
+            mostly = len(cells) == len(numeric) and values[0] and sum(values) > len(values) / 2
+            title = len(filled) == 1 and len(numeric) > 2 and not row[0][:1].isdigit()
+            is_data = mostly and not title and not _numbers_the_columns(row)
+        if is_data:
             return line
         named = len(filled) + (not row[0]) >= len(numeric)  # an index may have no name
         below_header = bool(filled) and named and not any(values) and len(row) <= width + 1
     raise DynflowError("found no rows of numbers: check that the file is a table with data")
+
+
+def _numbers_the_columns(row: Row) -> bool:
+    """Whether a row is the header 0, 1, 2, ... that pandas gives columns without names."""
+    cells = [cell for cell in row if cell]
+    return cells == [str(k) for k in range(len(cells))] and (len(cells) > 2 or not row[0])
 
 
 def _header(above: list[str], width: int, numeric: list[int], separator: str) -> tuple[Row, Row]:

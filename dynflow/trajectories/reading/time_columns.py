@@ -15,6 +15,7 @@ from dynflow.trajectories.reading.request import Request, is_time, word
 YEAR = r"year|yr|yyyy|yy|jahr"
 PARTS = {  # each part's names, the parts of which it refines one, and its largest value
     "month": (r"month|mon|mo|mm|mn|monat", {"year"}, 12),
+    "quarter": (r"quarter|qtr", {"year"}, 4),
     "day": (r"day|dy|dd|da|tag", {"month"}, 31),
     "day of year": (r"doy|day|jday|yday|day_?of_?year|julian_?day", {"year"}, 366),
     "hour": (r"hour|hr|hh|hhmm|stunde", {"date", "day", "day of year"}, 2400),
@@ -106,7 +107,7 @@ class TimeFinder:
 
     def _refined(self, parts: dict[str, pd.Series], free: list[str]) -> dict[str, pd.Series]:
         for part, (pattern, coarser, largest) in PARTS.items():
-            if coarser & set(parts) and not (part == "day of year" and "day" in parts):
+            if coarser & set(parts) and not (coarser == {"year"} and len(parts) > 1):
                 taken = {column.name for column in parts.values()}
                 parts = parts | self._part(
                     part, pattern, largest, [n for n in free if n not in taken]
