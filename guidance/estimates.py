@@ -68,9 +68,10 @@ class Estimate:
 
 
 def effective_number(summaries: Tensor, family: Tensor) -> float:
-    """How many independent samples would give as precise a mean, for the least precise summary.
+    """How many independent samples would give as precise a mean, for nine summaries in ten.
 
-    Families are independent, so the variance of a mean comes from the sums within them.
+    Families are independent, so the variance of a mean comes from the sums within them. Each such
+    variance is noisy, and the very worst would understate the number.
     """
     n = len(summaries)
     centred = summaries - summaries.mean(0)
@@ -82,4 +83,4 @@ def effective_number(summaries: Tensor, family: Tensor) -> float:
     sums = torch.zeros(len(sizes), centred.shape[1], dtype=centred.dtype)
     sums.index_add_(0, family, centred)
     inflation = (sums.square().sum(0) / freedom) / (centred.square().sum(0) / (1 - 1 / n))
-    return min(max(n / float(inflation.max()), 1.0), n)
+    return min(max(n / float(inflation.quantile(0.9)), 1.0), n)

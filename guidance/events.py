@@ -81,6 +81,10 @@ def make_event(event: EventLike, layout: xr.Dataset, first_step: int = 0) -> Eve
     raise DynflowError(f"an event is a function or text such as {EXAMPLE!r}, not {event!r:.60}")
 
 
+def concat(parts: Sequence[Values]) -> dict[str, Tensor]:
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
 def is_whole(values: Values) -> Tensor:
     """Whether a trajectory has, at every step, a finite value of every variable in some cell."""
     wholes = [

@@ -2,6 +2,7 @@
 
 The score gains the gradient of log sigmoid(1.6 C(x_hat) / sd). C is the event's margin, x_hat the
 denoised estimate, and sd^2 = grad C' Cov grad C, with Cov = sigma^2 / alpha  d x_hat / dx.
+The gradient treats sd as a constant.
 
 A model that draws block after block has one block in flight at a time. C then completes the
 trajectory with residuals of zero, and sd^2 gains their variance, |dC / d residual|^2.
@@ -13,13 +14,12 @@ from typing import Any
 
 import torch
 from torch import Generator, Tensor
-from torch.nn.functional import logsigmoid
 
 from dynflow.core.paths import Field, GaussianPath
 from dynflow.core.progress import progress_bar
 from dynflow.core.rows import per_row, row_sum
 from dynflow.core.solvers import Solver, transport
-from dynflow.guidance.events import Event, Values
+from dynflow.guidance.events import Event, Values, concat
 
 Solve = Callable[[Field, Tensor, Any], Tensor]  # (a block's field, noise, cond) -> its residual
 Run = Callable[[Tensor, Solve], Values]
@@ -30,7 +30,6 @@ PROBIT = 1.6  # sigmoid(1.6 z) is close to the normal distribution function
 FAINT = 0.1  # alpha / sigma, below which a network's Jacobian is mostly error
 FEW_BLOCKS = 4
 ROWS = 1000  # at a time, since gradients hold a whole rollout in memory
-THROUGH = False
 
 
 def guided_field(field: Field, path: GaussianPath, constraint: Constraint) -> Field:
@@ -48,16 +47,13 @@ def guided_field(field: Field, path: GaussianPath, constraint: Constraint) -> Fi
             normal = alpha / s.spread**2 * (x - x.detach()) + denoised.detach()
             denoised = torch.where(s.alpha < FAINT * s.sigma, normal, denoised)
             margin, slope, later = constraint(denoised.detach(), rows)
-            (pull,) = torch.autograd.grad(
-                denoised, x, slope, create_graph=THROUGH, retain_graph=True
-            )
-            variance = row_sum(s.sigma**2 / alpha * slope * pull).abs() + later
-            # Cov's largest eigenvalue is about its size at most, which bounds sd from below.
-            variance = variance.maximum((s.sigma**2 / alpha * pull).square().flatten(1).mean(1))
-            margin = margin + row_sum(slope * (denoised - denoised.detach()))
-            log_chance = logsigmoid(PROBIT * margin / (variance + 1e-30).sqrt())
-            (score,) = torch.autograd.grad(log_chance.sum(), x)
-        return velocity.detach() + s.cross * s.sigma / alpha * score.nan_to_num(0, 0, 0)
+            (pull,) = torch.autograd.grad(denoised, x, slope)
+        shift = s.sigma**2 / alpha * pull  # Cov grad C
+        # A learned Cov need not be positive. Its eigenvalues are at most about its size.
+        variance = (row_sum(slope * shift).abs() + later).maximum(shift.square().flatten(1).mean(1))
+        steepness = PROBIT / (variance + 1e-30).sqrt()
+        strength = per_row(steepness * torch.sigmoid(-steepness * margin), x)
+        return velocity.detach() + s.cross / s.sigma * (strength * shift).nan_to_num(0, 0, 0)
 
     return guided
 
@@ -67,23 +63,24 @@ def sample(
     run: Run, noise: Tensor, event: Event, path: GaussianPath, solver: Solver, generator: Generator
 ) -> Values:
     """Guided trajectories. `run(noise, solve)` must call `solve` once a block, in order."""
-    blocks: list[Tensor] = []
-    event.calibrate(run(noise[:ROWS], lambda _, block, __: blocks.append(block) or block))
-    parts, batches = [], noise.split(ROWS)
-    with progress_bar("guiding", len(batches) * len(blocks), unit=" blocks") as bar:
-        for batch in batches:
-            guide = _Guide(run, batch, event, len(blocks))
+    blocks = 0
 
-            def solve(field: Field, block: Tensor, cond: Any, guide: _Guide = guide) -> Tensor:
-                seed = int(torch.randint(2**62, (), generator=generator))
-                rows = torch.arange(len(block))
-                guided = guided_field(field, path, guide.constraint(block))
-                guide.drawn.append(transport(guided, path, block, (cond, rows), solver, seed))
-                bar.update()
-                return guide.drawn[-1]
+    def count(field: Field, block: Tensor, cond: Any) -> Tensor:
+        nonlocal blocks
+        blocks += 1
+        return block
 
-            parts.append(run(batch, solve))
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    def solve(guide: _Guide, field: Field, block: Tensor, cond: Any) -> Tensor:
+        seed, rows = int(torch.randint(2**62, (), generator=generator)), torch.arange(len(block))
+        guided = guided_field(field, path, guide.constraint(block))
+        guide.drawn.append(transport(guided, path, block, (cond, rows), solver, seed))
+        bar.update()
+        return guide.drawn[-1]
+
+    event.calibrate(run(torch.randn(256, *noise.shape[1:], generator=generator), count))
+    batches = noise.split(ROWS)
+    with progress_bar("guiding", len(batches) * blocks, unit=" blocks") as bar:
+        return concat([run(z, partial(solve, _Guide(run, z, event, blocks))) for z in batches])
 
 
 class _Guide:

@@ -14,7 +14,7 @@ from dynflow.guidance.problem import Draws, Problem
 
 ALL, BEFORE, AFTER, WINDOW, SHIFT, MIRROR = range(6)
 _SIZES = {
-    ALL: (1, 0.7, 0.5, 0.35, 0.2, 0.1, 0.05, 0.02, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5),
+    ALL: (1, 0.7, 0.5, 0.35, 0.2, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 2e-6),
     BEFORE: (1, 0.5, 0.1),
     AFTER: (1, 0.5, 0.1),
     WINDOW: (1, 0.5, 0.1),
@@ -24,8 +24,8 @@ _SIZES = {
 KIND = torch.tensor([kind for kind, sizes in _SIZES.items() for _ in sizes])
 SIZE = torch.tensor([size for sizes in _SIZES.values() for size in sizes])
 
-EXPLORATION = 0.12  # the share of proposals that is spread over all moves
-MEMORY = 0.85  # of the record of each move, from one sweep to the next
+EXPLORATION = 0.1  # the share of proposals that is spread over all moves
+MEMORY = 0.92  # of the record of each move, from one sweep to the next
 
 
 class Mover:

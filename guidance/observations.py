@@ -12,9 +12,9 @@ from dynflow.guidance.events import Values
 from dynflow.guidance.moves import Mover
 from dynflow.guidance.problem import Draws
 
-TOLERANCE = 0.05  # for an exact observation, as a share of the typical change in one step
+TOLERANCE = 0.1  # for an exact observation, as a share of the typical change in one step
 MAX_SIZE = 4096  # of the noise, and of the observations: the linearisation is cubic in both
-MAX_SWEEPS = 12  # a stage
+MAX_SWEEPS = 8  # a stage
 WORST_MISFIT = 3.0  # root mean square, in errors, past which observations count as unmatched
 FEWEST_FAMILIES = 30
 
@@ -76,17 +76,20 @@ def assimilate(mover: Mover, n: int) -> tuple[Draws, Tensor] | None:
             raise DynflowError("the model diverges before the observations: shorten given")
         energy = (energy - energy.min()).clamp(max=1e300)
         rise = _next_rise(energy, 1 - mover.sharpness)
+        growth = math.log1p(rise / (mover.sharpness or rise))
         mover.sharpness = min(1.0, mover.sharpness + rise * (1 + 1e-9))
+        stages_ahead = 1 - 1.5 * math.log(mover.sharpness) / growth
         rows = problem.resample((-rise * energy).exp(), n)
         chains, ancestors = chains[rows], [line[rows] for line in ancestors] + [torch.arange(n)]
         problem.budget.bar.set_postfix_str(f"observations at {mover.sharpness:.0e}", refresh=False)
         mover.frame.update(chains.noise, chains.misfit, mover.sharpness)
         travelled = torch.zeros(())
-        for _ in range(MAX_SWEEPS):
+        for sweep in range(1, MAX_SWEEPS + 1):
             if problem.budget.left < n:
                 return None
             travelled = travelled + mover.sweep(chains, -math.inf)
-            if min(travelled[0], travelled[1:].mean()) > 1:
+            mixed = min(travelled[0], travelled[1:].mean()) > 1
+            if mixed or (sweep + 1) * n * stages_ahead > problem.budget.left:
                 break
     _check_match(chains)
     # The oldest ancestors that are still many enough to estimate a variance from.

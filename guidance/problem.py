@@ -139,7 +139,8 @@ class Problem:
     budget: Budget
     event: Event | None = None
     observe: Callable[[Values], tuple[Values, Tensor]] | None = None
-    batch: int = 0  # set by the first evaluation
+    batch: int = BATCH
+    _calibrated: bool = False
 
     def normal(self, n: int) -> Tensor:
         return torch.randn(n, *self.noise_shape, generator=self.generator)
@@ -150,17 +151,16 @@ class Problem:
     @torch.no_grad()
     def evaluate(self, noise: Tensor) -> Draws:
         """The first call's trajectories must be typical ones: they scale the event's clauses."""
-        return Draws.concat([self._evaluate(part) for part in noise.split(self.batch or BATCH)])
+        return Draws.concat([self._evaluate(part) for part in noise.split(self.batch)])
 
     def _evaluate(self, noise: Tensor) -> Draws:
         n = len(noise)
         values, misfit = self.run(noise), torch.zeros(n, 0, dtype=torch.float64)
         if self.observe:
             values, misfit = self.observe(values)
-        if not self.batch:
-            self.batch = batch_size(sum(data[0].numel() for data in values.values()))
-            if self.event:
-                self.event.calibrate(values)
+        if self.event and not self._calibrated:
+            self.event.calibrate(values)
+            self._calibrated = True
         if self.event:
             inside, margin = self.event(values)
         else:

@@ -10,18 +10,23 @@ from dynflow.guidance.estimates import Estimate, effective_number
 from dynflow.guidance.moves import Mover
 from dynflow.guidance.observations import assimilate
 from dynflow.guidance.problem import LAST_LEVEL, Draws, Problem
-from dynflow.guidance.splitting import MAX_SWEEPS, PLAIN_DRAWS, Population, Survey, climb
+from dynflow.guidance.splitting import MAX_SWEEPS, Population, Survey, climb
 
 METHODS = ("auto", "rejection", "splitting")
 FIRST_CHAINS = 500  # the first run also measures what the later ones will cost
 MOST_CHAINS = 4000  # in one run, unless more samples than this are wanted
+# Plain draws for each chain. Chains cannot cross between the thin sheets of a chaotic system's
+# event, so only plain draws find those, and the later runs spend over half of their effort on them.
+FIRST_DRAWS, LATER_DRAWS = 30, 100
+CHECK_EVERY = 8  # sweeps, whether moving the samples still makes them more independent
 
 # What is aimed at, and spent on it, when no budget is given.
 EFFECTIVE_SHARE = 0.35
-RELATIVE_ERROR = 0.07
+RELATIVE_ERROR, SAMPLES_RELATIVE_ERROR = 0.07, 0.15  # of a probability alone, and beside samples
 PLAIN_HITS, PLAIN_TRIALS = 1000, 10_000
 PATIENCE = 100_000  # plain draws, for an event that is common or that gives nothing to climb
-EVALUATIONS, EVALUATIONS_A_SAMPLE = 300_000, 150
+EVALUATIONS, EVALUATIONS_A_SAMPLE = 300_000, 500
+REJECTION_A_SAMPLE = 150  # draws, past which splitting is cheaper
 
 
 @dataclass
@@ -39,7 +44,7 @@ class Outcome:
 def sample(problem: Problem, n: int, method: str = "auto") -> Outcome:
     """n samples of p(x | event, observations), or an error that says how near they came."""
     search = _Search(problem, method, EVALUATIONS + EVALUATIONS_A_SAMPLE * n, keep=n)
-    if survey := search.survey(hits=n, affordable=PATIENCE / 2 + EVALUATIONS_A_SAMPLE * n):
+    if survey := search.survey(hits=n, affordable=PATIENCE / 2 + REJECTION_A_SAMPLE * n):
         if survey.hits < n:
             raise DynflowError(search.too_rare_to_reject(survey, n))
         estimate, draws = survey.estimate, Draws.concat(survey.found)[:n]
@@ -47,7 +52,8 @@ def sample(problem: Problem, n: int, method: str = "auto") -> Outcome:
     reserve = min(n * MAX_SWEEPS / 2, problem.budget.left / 4)
     if not search.first_run():
         raise DynflowError(search.outcome().failure)
-    search.another_run(n / 2 - search.chains, reserve)
+    precise = search.chains_for(SAMPLES_RELATIVE_ERROR)
+    search.another_run(max(n / 2 - search.chains, precise), reserve)
     while True:
         draws, effective = search.harvest(n)
         wanting = EFFECTIVE_SHARE * n / effective - 1
@@ -66,8 +72,7 @@ def probability(problem: Problem, method: str = "auto") -> Outcome:
         return Outcome(survey.estimate, survey.estimate.interval, "rejection", failure=failure)
     going = search.first_run()
     while going:
-        wanting = (search.estimate.relative_error / RELATIVE_ERROR) ** 2 - 1
-        going = search.another_run(math.inf if limited else 1.3 * wanting * search.chains)
+        going = search.another_run(math.inf if limited else search.chains_for(RELATIVE_ERROR))
     return search.outcome()
 
 
@@ -82,11 +87,14 @@ class _Search:
         self.problem, self.budget, self.method = problem, problem.budget, method
         self.evaluations, self.keep = evaluations, keep
         self.mover = Mover(problem)
-        self.first_chains = int(max(64, min(FIRST_CHAINS, self.budget.allowance / 300)))
+        self.most_chains = min(MOST_CHAINS, 4 * problem.batch)  # chains hold whole trajectories
+        affordable = self.budget.allowance / 300
+        self.first_chains = int(max(64, min(FIRST_CHAINS, self.most_chains, affordable)))
         self.first_survey = Survey(problem, max(keep, self.first_chains), self.first_chains)
         self.runs: list[Population] = []
         self.sizes: list[int] = []
-        self.cost = 0.0  # evaluations a chain
+        self.cost = 0.0  # evaluations a chain, in the next run
+        self.draws = 0.0  # of which plain draws
 
     @property
     def chains(self) -> int:
@@ -101,13 +109,17 @@ class _Search:
         found = [run.estimate if run.arrived else Estimate(0, 0, 0) for run in self.runs]
         return Estimate.pooled(found, self.sizes)
 
+    def chains_for(self, relative_error: float) -> float:
+        """The further chains that this precision needs, with some to spare."""
+        return 1.3 * self.chains * ((self.estimate.relative_error / relative_error) ** 2 - 1)
+
     def survey(self, hits: int, affordable: float) -> Survey | None:
         """Draw plainly. Returns the draws if that is the method, and None to go on to chains."""
         if self.problem.observe:
             return None
         survey, share = self.first_survey, 0.25 if self.method != "rejection" else 1
         enough = self.first_chains / 2 if self.method == "splitting" else hits
-        survey.extend(min(PLAIN_DRAWS * self.first_chains, share * self.budget.allowance), enough)
+        survey.extend(min(FIRST_DRAWS * self.first_chains, share * self.budget.allowance), enough)
         if self.method == "splitting":
             return None
         if self.method == "rejection":
@@ -128,20 +140,22 @@ class _Search:
         if run is None:
             raise DynflowError("the budget ended before the observations were matched: raise it")
         self.runs, self.sizes = [run], [self.first_chains]
-        self.cost = self.budget.spent / self.first_chains
+        if survey.trials:
+            self.draws = max(survey.trials / self.first_chains, LATER_DRAWS)
+        self.cost = self.draws + (self.budget.spent - survey.trials) / self.first_chains
         return run.arrived
 
     def another_run(self, chains: float, reserve: float = 0, insist: bool = False) -> bool:
         """Add up to so many chains, if they are worth a run and the budget covers them."""
         if chains <= 0 or (chains < self.first_chains / 2 and not insist):
             return False
-        most = min((self.left - reserve) / self.cost, max(MOST_CHAINS, self.keep))
+        most = min((self.left - reserve) / self.cost, max(self.most_chains, self.keep))
         size = int(min(max(chains, self.first_chains), most))
-        if size < self.first_chains / 2:
+        if size < self.first_chains / 4:
             return False
         spent, survey = self.budget.spent, Survey(self.problem, size, size)
         if not self.problem.observe:
-            survey.extend(math.ceil(self.first_survey.trials * size / self.first_chains))
+            survey.extend(math.ceil(self.draws * size))
         run = self._run(size, survey, patient=True)
         if run is None or (not run.arrived and self.budget.left < size):
             return False  # cut short by the budget, which says nothing about the event
@@ -169,12 +183,18 @@ class _Search:
         order = family.argsort(stable=True)  # so that resampling keeps as many families as it can
         rows = order[self.problem.resample(weights[order], n)]
         chains, family = Draws.concat([run.draws for run, _ in runs])[rows], family[rows]
-        # Few chains, each from a family of its own, are independent already.
-        travelled = torch.zeros(())
-        for _ in range(0 if len(family.unique()) == n else MAX_SWEEPS):
-            if self.budget.left < n or travelled.min() > 3:
+        effective = effective_number(chains.summaries(), family)
+        # A few chains, each from a family of its own, are independent already.
+        for sweep in range(1, 1 + MAX_SWEEPS * (len(family.unique()) < n)):
+            if self.budget.left < n:
                 break
-            travelled = travelled + self.mover.sweep(chains, LAST_LEVEL, focus=0.1)
+            self.mover.sweep(chains, LAST_LEVEL, focus=0.1)
+            if sweep % CHECK_EVERY == 0:
+                summaries = chains.summaries()
+                before, effective = effective, effective_number(summaries, family)
+                distinct = len(summaries.unique(dim=0)) > 0.995 * n
+                if distinct and (effective < 1.05 * before or effective > 0.8 * n):
+                    break
         shuffle = torch.randperm(n, generator=self.problem.generator)
         return chains[shuffle], effective_number(chains.summaries(), family)
 

@@ -15,11 +15,11 @@ from dynflow.guidance.estimates import Estimate
 from dynflow.guidance.moves import Mover
 from dynflow.guidance.problem import LAST_LEVEL, Draws, Problem
 
-PLAIN_DRAWS = 30  # for each chain, to find the first level
-SURVIVAL = 0.15  # the share of the states at one level that should pass the next
-TRAVEL = 4.0  # summed squared jumps of the score's rank at a level; an independent draw is 2
+PILOT = 1024  # draws in a first batch
+SURVIVAL = 0.2  # the share of the states at one level that should pass the next
+TRAVEL = 3.0  # summed squared jumps of the score's rank at a level; an independent draw is 2
 MAX_SWEEPS = 40  # a level
-HURRIED_SWEEPS = 5  # a level, while the event looks out of reach
+HURRIED_SWEEPS = 4  # a level, while the event looks out of reach
 FLOOR = 1e-10  # the search ends at this probability
 
 
@@ -37,8 +37,10 @@ class Survey:
         problem = self.problem
         while self.trials < trials and self.hits < hits:
             expected = (hits - self.hits) * 1.1 * (self.trials + 1) / (self.hits + 1)
-            n = min(max(expected, 512), trials - self.trials, problem.batch or 512)
-            n = int(min(math.ceil(n), problem.budget.left)) or int(not self.trials)
+            n = min(max(expected, PILOT) if self.trials else PILOT, trials - self.trials)
+            n = int(min(math.ceil(min(n, problem.batch)), problem.budget.left)) or int(
+                not self.trials
+            )
             if not n:
                 return
             draws = problem.evaluate(problem.normal(n))
@@ -136,7 +138,7 @@ def _explore(
     kept, passed = chains[torch.arange(n)], torch.zeros(n, dtype=torch.float64)
     done, travelled = 0, 0.0
     while done < sweeps and travelled < TRAVEL and problem.budget.left >= n:
-        travelled += float(mover.sweep(chains, level)[0])
+        travelled += float(mover.sweep(chains, level, focus=3)[0])
         above = chains.score > next_level
         passed += above
         kept.overwrite(above & (problem.uniform(n) * passed < 1), chains)

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-import numpy as np
 import torch
 import xarray as xr
 from torch import Generator, Tensor
@@ -16,10 +14,10 @@ from dynflow.core.seeding import stream
 from dynflow.core.solvers import ODESolver, SDESolver, transport
 from dynflow.guidance import guided, sampling
 from dynflow.guidance.estimates import Estimate
-from dynflow.guidance.events import Event, EventLike, Values, make_event
+from dynflow.guidance.events import Event, EventLike, Values, concat, make_event
 from dynflow.guidance.observations import Observations
 from dynflow.guidance.problem import Budget, Problem, batch_size
-from dynflow.guidance.sampling import Outcome
+from dynflow.trajectories.labels import DESCRIPTIONS, noted, stack, with_probability
 from dynflow.trajectories.probability import Chance, Probability, count_in
 from dynflow.trajectories.scenario import Scenario
 from dynflow.trajectories.segments import segments
@@ -30,16 +28,6 @@ GUIDANCE: dict[str, ODESolver | SDESolver] = {
 }
 METHODS = (*sampling.METHODS, "sde", *GUIDANCE)
 TYPICAL = 128  # draws on which an exact observation's tolerance is measured
-
-DESCRIPTIONS = {
-    "event_probability": "the model's probability of the event",
-    "event_probability_low": "lower end of its 95% interval",
-    "event_probability_high": "upper end of its 95% interval",
-    "effective_samples": "number of independent samples that these are worth",
-    "event_fraction": "fraction of the samples that are in the event",
-    "in_event": "whether the sample is in the event",
-    "method": "how the samples were conditioned",
-}
 
 
 def sample(
@@ -70,7 +58,7 @@ def sample(
             case = _Case(scenario, event, errors, stream(seed, number), share)
             cases.append(case.guided(n, method) if method in GUIDANCE else case.exact(n, method))
             bar.update(len(scenarios) > 1)
-    return cases[0] if len(cases) == 1 else _stack(cases)
+    return cases[0] if len(cases) == 1 else stack(cases)
 
 
 def probability(
@@ -136,10 +124,8 @@ class _Case:
         data = self.scenario.to_dataset(self._joined(parts, n))
         if outcomes:
             effective = min(outcome.effective for outcome in outcomes)
-            data = _noted(
-                data, method=outcomes[0].method, effective_samples=float(round(effective))
-            )
-        return _with_probability(data, outcomes[0]) if self.event else data
+            data = noted(data, method=outcomes[0].method, effective_samples=float(round(effective)))
+        return with_probability(data, outcomes[0]) if self.event else data
 
     def guided(self, n: int, method: str) -> xr.Dataset:
         scenario, event = self.scenario, self.event
@@ -157,14 +143,14 @@ class _Case:
                 guided.sample(member.run, noise, event, member.path, solver, self.generator)
             )
         order = torch.randperm(n, generator=self.generator)
-        values = {name: data[order] for name, data in _concat(parts).items()}
+        values = {name: data[order] for name, data in concat(parts).items()}
         inside = event(values)[0].numpy()
-        data = _noted(scenario.to_dataset(values), method=method, event_fraction=inside.mean())
+        data = noted(scenario.to_dataset(values), method=method, event_fraction=inside.mean())
         data = data.assign_coords(
             in_event=("sample", inside, {"long_name": DESCRIPTIONS["in_event"]})
         )
-        plain = Problem(scenario.run, scenario.noise_shape, self.generator, self.budget, event)
-        return _with_probability(data, sampling.probability(plain))
+        plain = self._problem(scenario, event, self.budget)
+        return with_probability(data, sampling.probability(plain))
 
     def chance(self, method: str) -> Chance:
         # Observations weigh the members, so they can be taken one by one only without any.
@@ -190,6 +176,7 @@ class _Case:
 
     def _problem(self, scenario: Scenario, event: Event | None, budget: Budget) -> Problem:
         problem = Problem(scenario.run, scenario.noise_shape, self.generator, budget, event)
+        problem.batch = _batch(scenario)
         if scenario.observed is not None:
             typical = _plain(scenario, TYPICAL, self.generator)
             problem.observe = Observations(scenario.observed, self.errors, typical)
@@ -220,7 +207,7 @@ def _plain(scenario: Scenario, n: int, generator: Generator, sde: bool = False) 
         return transport(field, scenario.path, noise, cond, SDESolver(), seed)
 
     shape, parts = scenario.noise_shape, []
-    rows = batch_size(scenario.length * sum(map(math.prod, _shapes(scenario).values())))
+    rows = _batch(scenario)
     with progress_bar("sampling", n, unit=" trajectories") as bar:
         for first in range(0, n, rows):
             count = min(rows, n - first)
@@ -229,11 +216,12 @@ def _plain(scenario: Scenario, n: int, generator: Generator, sde: bool = False) 
             noise = torch.randn(size + -size % 16, generator=generator)[:size].view(count, *shape)
             parts.append(scenario.run(noise, by_sde if sde else None))
             bar.update(count)
-    return _concat(parts)
+    return concat(parts)
 
 
-def _shapes(scenario: Scenario) -> dict[str, tuple[int, ...]]:
-    return {name: tuple(coder.shape) for name, coder in scenario.encoding.coders.items()}
+def _batch(scenario: Scenario) -> int:
+    cells = sum(math.prod(coder.shape) for coder in scenario.encoding.coders.values())
+    return batch_size(scenario.length * cells)
 
 
 def _layout(scenario: Scenario) -> xr.Dataset:
@@ -246,10 +234,6 @@ def _members(scenario: Scenario, n: int, generator: Generator) -> list[tuple[Sce
     members = scenario.members
     counts = torch.randint(len(members), (n,), generator=generator).bincount().tolist()
     return [(member, count) for member, count in zip(members, counts, strict=False) if count]
-
-
-def _concat(parts: Sequence[Values]) -> Values:
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 def _limits(evaluations: int | None, minutes: float | None) -> tuple[int | None, float | None]:
@@ -270,38 +254,3 @@ def _errors(scenario: Scenario, observation_std: Mapping[str, float] | None) -> 
     if errors and scenario.observed is None:
         raise DynflowError("observation_std is the error of given values: add given=")
     return errors
-
-
-def _noted(data: xr.Dataset, **notes: Any) -> xr.Dataset:
-    """Add scalar coordinates. The user's own variables keep their names."""
-    free = {name: note for name, note in notes.items() if name not in data.variables}
-    return data.assign_coords(
-        {name: ((), note, {"long_name": DESCRIPTIONS[name]}) for name, note in free.items()}
-    )
-
-
-def _with_probability(data: xr.Dataset, outcome: Outcome) -> xr.Dataset:
-    (low, high), value = outcome.interval, outcome.estimate.value
-    return _noted(
-        data, event_probability=value, event_probability_low=low, event_probability_high=high
-    )
-
-
-def _stack(cases: list[xr.Dataset]) -> xr.Dataset:
-    """Where the cases' times differ, `time` counts steps and `valid_time` holds each one's own."""
-    if not all(case.time.variable.equals(cases[0].time.variable) for case in cases):
-        cases = [
-            case.assign_coords(valid_time=case.time.variable.to_base_variable()).assign_coords(
-                time=("time", np.arange(case.sizes["time"]), {"long_name": "step number"})
-            )
-            for case in cases
-        ]
-    noted = [name for name in DESCRIPTIONS if any(name in case.coords for case in cases)]
-    if "effective_samples" in noted:  # a case without gaps was drawn plainly
-        n = float(cases[0].sizes["sample"])
-        cases = [_noted(case, method="plain", effective_samples=n) for case in cases]
-    cases = [case.reset_coords([name for name in noted if name in case.coords]) for case in cases]
-    stacked = xr.concat(
-        cases, "case", data_vars="all", coords="different", compat="equals", join="outer"
-    )
-    return stacked.set_coords(noted)

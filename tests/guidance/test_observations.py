@@ -45,7 +45,7 @@ def test_an_observation_that_two_states_explain_returns_both(gaussian):
     outcome = sampling.sample(gaussian.problem(observed={"y": observed}), 1000)
     x = outcome.draws.values["x"][:, 4].numpy()
     truth = norm.pdf(1.2) / (norm.pdf(1.2) + norm.pdf(0.8))
-    assert (abs(abs(x - 0.2) - 1) < 0.25).all()
+    assert (abs(abs(x - 0.2) - 1) < 0.6).all()
     assert abs((x > 0).mean() - truth) < 3.5 * 0.5 / outcome.effective**0.5 < 0.12
 
 
