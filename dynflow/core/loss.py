@@ -24,7 +24,7 @@ from dynflow.core.rows import per_row, row_sum, take
 Estimator = Literal["jacobian", "squared", "paper"]
 
 DIFFERENCE_STEP = 0.02  # in widths of the path
-VARIANCE_FLOOR = 0.5  # keeps the inverse-variance weights bounded
+VARIANCE_FLOOR = 1.0  # keeps the inverse-variance weights bounded
 NARROW_WIDTH = 0.125  # the control variate helps where the path is narrower than about this
 
 
@@ -53,7 +53,7 @@ class FDMLoss:
     path: Path = default(default_factory=OTPath)
     divergence_weight: float = 1.0
     estimator: Estimator = "jacobian"
-    fraction: float = 1 / 3
+    fraction: float = 1.0
     differences: bool = False
 
     def __post_init__(self) -> None:

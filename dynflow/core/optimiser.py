@@ -34,7 +34,9 @@ class SOAP:
                 self._update(weight, _as_matrix(weight.grad), state, lr)
                 weight.grad = None
 
-    def _update(self, weight: Tensor, gradient: Tensor, state: dict[str, Tensor], lr: float) -> None:
+    def _update(
+        self, weight: Tensor, gradient: Tensor, state: dict[str, Tensor], lr: float
+    ) -> None:
         beta1, beta2 = BETAS
         step = int(state["step"].add_(1))
 

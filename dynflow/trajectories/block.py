@@ -4,6 +4,9 @@
 
 `features` are the whitened inputs, and the residual comes from a flow given the features. Every
 network starts at zero, so an untrained block is exactly the linear Gaussian model.
+
+On noise-free data the residual is only the fit's own error. No flow is spent on that: patches
+correct the mean and give the scale, and the residual is sinh(noise), for its heavy tails.
 """
 
 from collections.abc import Callable
@@ -20,10 +23,14 @@ from dynflow.core.rows import row_sum
 from dynflow.core.solvers import ODESolver, transport
 from dynflow.nets.mlp import MLP, FlowMLP
 from dynflow.nets.unet1d import UNet1d
+from dynflow.trajectories.patches import Patches
 
 # (field, noise (n, horizon, d), cond) -> residual: takes the place of a block's own ODE solve.
 Solve = Callable[[Field, Tensor, Tensor], Tensor]
 
+SOFTENING = 4.0  # deviations, past which features grow only logarithmically
+MEAN_ABSOLUTE_SINH = 1.126
+FINEST_SCALE = 1e-7  # of a deviation: the spacing of float32
 LOG_SCALE_RANGE = (-12.0, 4.0)
 LIKELIHOOD_SOLVER = ODESolver("rk4", steps=24)
 
@@ -36,6 +43,7 @@ class BlockSize:
     scale: tuple[int, int]
     flow: tuple[int, int]
     unet: bool = False
+    patch_levels: int = 0
 
 
 class Regression(nn.Module):
@@ -68,6 +76,7 @@ class Block(nn.Module):
     bounds: Tensor
     coefficients: Tensor
     factor: Tensor
+    patched: Tensor
     solver_steps: Tensor  # 0: the flow adds nothing, and the residual is the noise itself
 
     def __init__(
@@ -83,6 +92,9 @@ class Block(nn.Module):
             else FlowMLP(outputs, inputs, *size.flow)
         )
         self.flow = Preconditioned(net, path)
+        if size.patch_levels:
+            self.patches = Patches(inputs, outputs, size.patch_levels)
+        self.register_buffer("patched", torch.tensor(False))
         self.register_buffer("centre", torch.zeros(inputs))
         self.register_buffer("whitening", torch.eye(inputs))
         self.register_buffer("bounds", torch.zeros(2, inputs))
@@ -95,7 +107,7 @@ class Block(nn.Module):
         features = ((inputs - self.centre) @ self.whitening).clamp(*self.bounds)
         coefficients = self.coefficients[regime]
         forecast = torch.addmm(coefficients[-1], inputs, coefficients[:-1])
-        return Linear(features.asinh(), forecast, self.factor[regime])
+        return Linear(SOFTENING * (features / SOFTENING).asinh(), forecast, self.factor[regime])
 
     def innovation(self, inputs: Tensor, regime: int, block: Tensor) -> tuple[Tensor, Tensor]:
         """The features, and the linear model's whitened error on `block`, (n, outputs)."""
@@ -103,9 +115,16 @@ class Block(nn.Module):
         error = block.flatten(1) - forecast
         return features, torch.linalg.solve_triangular(factor.T, error, upper=True, left=False)
 
+    def mean_and_log_scale(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.patched:
+            return self.regression(features)
+        correction, error = self.patches(features)
+        scale = error / MEAN_ABSOLUTE_SINH + FINEST_SCALE / self.factor[0].diagonal()
+        return self.regression.mean(features) + correction, scale.log()
+
     def residual(self, features: Tensor, innovation: Tensor) -> tuple[Tensor, Tensor]:
         """What the flow has to model, (n, horizon, d), and the log scales divided out of it."""
-        mean, log_scale = self.regression(features)
+        mean, log_scale = self.mean_and_log_scale(features)
         return ((innovation - mean) / log_scale.exp()).unflatten(1, self.shape), log_scale
 
     def solve(self, noise: Tensor, features: Tensor, steps: int) -> Tensor:
@@ -119,7 +138,8 @@ class Block(nn.Module):
             residual = self.solve(noise, features, int(self.solver_steps))
         else:
             residual = solve(self.flow, noise, features)
-        mean, log_scale = self.regression(features)
+        mean, log_scale = self.mean_and_log_scale(features)
+        residual = residual.sinh() if self.patched else residual
         innovation = torch.addcmul(mean, log_scale.exp(), residual.flatten(1))
         return torch.addmm(forecast, innovation, factor.T).view_as(noise)
 
@@ -128,6 +148,9 @@ class Block(nn.Module):
     ) -> Likelihood:
         features, innovation = self.innovation(inputs, regime, block)
         residual, log_scale = self.residual(features, innovation)
+        if self.patched:
+            log_scale = log_scale + residual.flatten(1).square().log1p() / 2
+            residual = residual.asinh()
         if self.solver_steps == 0:
             value, error = row_sum(normal_log_prob(residual)), residual.new_zeros(len(block))
         else:

@@ -23,7 +23,9 @@ from dynflow.trajectories.encoding import Encoding
 from dynflow.trajectories.forecaster import Architecture, Forecaster
 from dynflow.trajectories.learning import E, Lesson
 from dynflow.trajectories.memory import choose_context
-from dynflow.trajectories.runs import Runs
+from dynflow.trajectories.patches import levels_for
+from dynflow.trajectories.runs import MANY_RUNS, Runs
+from dynflow.trajectories.settling import choose_settling
 from dynflow.trajectories.surrogate import Surrogate
 
 log = logging.getLogger("dynflow")
@@ -111,7 +113,7 @@ def fit(
         own = runs
         if members > 1:
             own = standardise(holdout.resample(training, seed + member, 4 * (context + horizon)))
-        for name, shares in ("step", (E("S1", 0.4), 0.3)), ("opening", (0.1, E("S2", 0.3))):
+        for name, shares in ("step", (E("S1", 0.25), 0.35)), ("opening", (0.1, E("S2", 0.4))):
             if block := getattr(forecaster, name, None):
                 lessons.append(Lesson(forecaster, block, own, held_out, window, objective, seed))
                 stages += lessons[-1].stages(name, *shares)
@@ -126,6 +128,19 @@ def fit(
     )
     for lesson in lessons:
         lesson.finish()
+    places = runs.places(0, window).at_most(
+        REFERENCE_VALUES // (window * encoding.size), stream(seed)
+    )
+    for forecaster in forecasters.children():
+        deterministic = context > 0 and forecaster.step.patched
+        if (
+            deterministic
+            and not architecture.conditions
+            and window > 1
+            and len(places.run) >= MANY_RUNS
+        ):
+            windows = runs.history(places, 0, window)
+            forecaster.settling.fill_(choose_settling(forecaster, windows, stream(seed)))
     return Surrogate(list(forecasters.children()), encoding, window, settings, reference)
 
 
@@ -158,7 +173,9 @@ def _architecture(
         opening = step = BlockSize((1, 1), (1, 1), (32, 2), unet=True)
     else:
         opening = BlockSize((width(64), 3), (width(32), 2), (width(E("OW", 64)), E("OD", 4)))
-        step = BlockSize((width(E("W", 64)), E("D", 3)), (width(32), 2), (width(48), 3))
+        inputs = context * size + (horizon + 1) * conditions
+        levels = levels_for(inputs, int(runs.present.sum()))
+        step = BlockSize((width(64), 3), (width(32), 2), (width(48), 3), patch_levels=levels)
     return Architecture(size, conditions, context, horizon, path, opening, step)
 
 

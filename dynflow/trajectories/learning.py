@@ -19,7 +19,7 @@ MOST_VALUES = 2**25  # in one block's examples; a random choice of them stands i
 LINEAR_VALUES = 2**22
 VALIDATION_ROWS = 8192
 SHORT_RECORD = 20_000  # examples
-NEGLIGIBLE_NOISE = 2e-3  # of the data's deviation
+NOISE_FREE = 0.1  # the network's error, over the linear model's
 SOLVER_ERROR = 0.01  # root mean square, in deviations of the residual
 import os
 
@@ -83,7 +83,7 @@ class Lesson:
     def finish(self) -> None:
         """Choose the solver's steps, and let a short record's linear model see all of it."""
         block = self.block
-        if self._is_deterministic():
+        if block.patched:
             return
         features = self._innovations(self.validation).features
         features = features[torch.randint(len(features), (self.batch // 4,), generator=stream(0))]
@@ -123,23 +123,24 @@ class Lesson:
         residuals = [self.block.residual(*examples.pick(rows))[0] for rows in parts]
         return Examples(examples.features, torch.cat(residuals))
 
-    def _is_deterministic(self) -> bool:
-        """Whether the mean leaves so little that its shape is not worth a flow."""
-        if self.plain:
-            return False
-        features, innovations = self._innovations(self.validation)
-        errors = (innovations - self.block.regression(features)[0]) @ self.block.factor[0].T
-        return (
-            bool(errors.abs().mean(0).max() < NEGLIGIBLE_NOISE)
-            and errors.abs().mean() < 0.1 * (innovations @ self.block.factor[0].T).abs().mean()
-        )
+    def _errors(self, regimes: list[tuple[Tensor, Tensor]]) -> Examples:
+        """What the network's mean leaves of the innovations."""
+        features, innovations = self._innovations(regimes)
+        means = [self.block.regression.mean(features[rows]) for rows in pieces(*features.shape)]
+        return Examples(features, innovations - torch.cat(means))
+
+    def _patch(self) -> None:
+        """Fit patches if the data look noise-free, and use them if they clearly help."""
+        features, errors = self._errors(self.validation)
+        if hasattr(self.block, "patches") and errors.abs().mean() < NOISE_FREE:
+            self.block.patches.fit(*self._errors(self.training), stream(self.seed))
+            left = errors - self.block.patches(features)[0]
+            self.block.patched.fill_(left.abs().median() < 0.3 * errors.abs().median())
 
     def _regression_task(self) -> Task:
         training, validation = self._innovations(self.training), self._innovations(self.validation)
         # Rare states get more turns. Choosing by the inputs alone leaves p(next | inputs) as it is.
-        turns = (
-            (1 + training.features.sinh().square().mean(1)).pow(E("IMP", 0.5)).double().cumsum(0)
-        )
+        turns = (1 + training.features.square().mean(1)).double().cumsum(0)
 
         def loss(regression: Regression, generator: Generator) -> Tensor:
             chances = torch.rand(E("RB", 512), generator=generator, dtype=torch.float64)
@@ -156,7 +157,8 @@ class Lesson:
         return Task(self.block.regression, loss, validate, E("RLR", 5e-3))
 
     def _flow_task(self) -> Task | None:
-        if self._is_deterministic():
+        self._patch()
+        if self.block.patched:
             return None
         training, validation = self._residuals(self.training), self._residuals(self.validation)
         repeated = validation.pick(torch.arange(8 * self.batch) % len(validation.features))

@@ -1,0 +1,9 @@
+# The paper's Table 1, with KL and TV beside the likelihood.
+kind: checkerboard
+losses: [fm, fdm]
+paths: [ot, vp]
+minutes: 1  # of training for each model
+steps: null  # in place of minutes
+width: 64  # of the network's four hidden layers
+seed: 0
+out: results/checkerboard  # the folder for the picture

@@ -1,0 +1,1 @@
+"""The experiments behind `dynflow run`. Each module has a `run` that returns its report."""
