@@ -152,8 +152,9 @@ def seasonal_spread(
     kept = Terms(terms.waves).supported(size, positions)
     weights = kept.regress(size, positions)
     spread = np.maximum(kept.at(positions) @ weights, LEAST_SPREAD)
-    before, after = (np.nanvar(_autoregression(x[..., 0])[1]) for x in (noise, noise / spread))
-    if kept.shown and after * np.exp(2 * np.log(spread).mean()) < before:
+    plain = _autoregression(noise[..., 0])[1]
+    scaled = _autoregression((noise / spread)[..., 0])[1] * spread[..., 0]
+    if kept.shown and np.nanvar(scaled) < np.nanvar(plain):
         return kept, weights
     return Terms(), np.ones((1, 1))
 

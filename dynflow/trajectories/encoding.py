@@ -71,6 +71,11 @@ class Encoding:
         """d, the length of the state."""
         return sum(coder.size for coder in self.coders.values())
 
+    @property
+    def phases(self) -> int:
+        """How many of the first conditions are cosines and sines of the cycles."""
+        return 2 * len(self._periods())
+
     def describe(self) -> str:
         """A line for each treatment beyond plain scaling; empty if there is none."""
         treated: dict[str, list[str]] = {}
@@ -113,10 +118,9 @@ class Encoding:
         A frame gives n = 1.
         """
         shape = (data.sizes.get("sample", 1), data.sizes["time"])
-        shown = {name for coder in self.coders.values() for name in coder.cycles}
         columns = []
-        for name in sorted(shown & set(self.clock.periods)):
-            phase = 2 * np.pi * self._positions(data) / self.clock.periods[name]
+        for period in self._periods():
+            phase = 2 * np.pi * self._positions(data) / period
             columns += [np.cos(phase), np.sin(phase)]
         columns += self.drivers.columns(data)
         conditions = np.empty((*shape, len(columns)), "float32")
@@ -214,6 +218,10 @@ class Encoding:
             coders[name] = Coder.from_state(coder | arrays)
         clock, drivers = Clock(**settings["clock"]), Drivers(**settings["drivers"])
         return cls(clock, coders, drivers, settings["grid"], settings["read_with"])
+
+    def _periods(self) -> list[float]:
+        shown = {name for coder in self.coders.values() for name in coder.cycles}
+        return [period for name, period in sorted(self.clock.periods.items()) if name in shown]
 
     def _layout(self) -> list[tuple[str, Coder, slice]]:
         layout, first = [], 0

@@ -141,6 +141,15 @@ def test_daily_values_held_for_four_steps_give_the_model_the_hour():
     np.testing.assert_allclose(encoding.conditions(data)[0, :4, 0], [1, 0, -1, 0], atol=1e-6)
 
 
+def test_a_seasonal_spread_is_divided_out_unless_it_hides_smoothness():
+    season = 1 + 0.5 * np.sin(np.arange(1200) * np.pi / 6)
+    rough = season * red(1200, memory=0.5)
+    smooth = np.convolve(season * red(1200, memory=0), np.hanning(9), "same")
+    coders = fitted(record(rough=rough, smooth=smooth)).coders
+    assert coders["rough"].spread_terms.shown == ["seasonal"]
+    assert not coders["smooth"].spread_terms.shown
+
+
 def test_a_tie_at_the_record_high_is_no_ceiling():
     values = np.minimum(np.round(red(700), 1), 2.9)
     values[:7] = 3.3
