@@ -5,7 +5,7 @@ in the last place. They take and return the values of `symbols`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dynflow.systems.symbols import apply, where
@@ -97,7 +97,7 @@ def mod(x: Any, y: Any) -> Any:
     return where(rest * y < 0, rest + y, rest)  # The quotient may have been rounded up.
 
 
-ELEMENTARY = {
+ELEMENTARY: dict[str, Callable[..., Any]] = {
     "sin": lambda x: shifted_sine(x, 0.0),
     "cos": lambda x: shifted_sine(x, 0.5),
     "exp": exp,

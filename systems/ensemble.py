@@ -9,13 +9,12 @@ import numpy as np
 
 from dynflow.core.errors import DynflowError
 from dynflow.systems import gaussian, ode, sde, stiff
-from dynflow.systems.assembly import assemble
 from dynflow.systems.functions import place
 from dynflow.systems.instructions import LANES
 from dynflow.systems.kernels import Arguments, compile_kernel, try_out
 from dynflow.systems.stepping import STIFF, Batch, Block, Problem, integrator
 from dynflow.systems.system import System
-from dynflow.systems.tracing import Formula, may_pulse, reads, switching_times, trace
+from dynflow.systems.tracing import Formula, may_pulse, reads, switching_times
 
 LARGEST_STIFF = 1500  # Each thread holds LANES dense Jacobians: 576 MB at this size.
 
@@ -57,6 +56,7 @@ class Solver:
             tolerance=tolerance,
             longest_step=dt if pulsed or self.noise else math.inf,
             most_steps=max(2e4, 5e5 / size),
+            patience=1e4 * max(1.0, 1e-7 / tolerance) ** 0.25,
             stops=stops,
             slots=slots,
             cancelled=np.zeros(1, bool),
@@ -86,11 +86,12 @@ class Solver:
             used, columns = np.unique(columns[kept], return_inverse=True)
             sources = len(used)
             groups = probe_groups([kernel.formula[entry] for entry in entries], rows, columns)
-        self.gaussian = assemble(trace(gaussian.box_muller, (2,), list, 0))
         self.kernels.append(kernel)
         correction = 0.5 if system.stratonovich and groups else None
         layout = entries, rows, columns, sources, kernel.size
-        return sde.Noise(kernel.address, self.gaussian[0], *layout, groups, correction)
+        return sde.Noise(
+            kernel.address, gaussian.compile_box_muller()[0], *layout, groups, correction
+        )
 
     def solve_members(self, batch: Batch) -> int:
         def run(members: np.ndarray, work: Any, *method: Any) -> None:

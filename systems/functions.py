@@ -56,7 +56,8 @@ def rebind(function: Any, replace: Callable[[Any], Any]) -> Any:
     def copy(original: FunctionType) -> Any:
         if id(original) not in copies:
             code, names = original.__code__, set(names_in(original.__code__))
-            scope: dict[str, Any] = {"__name__": original.__module__, "__builtins__": builtins}
+            imports = {"__import__": lambda *request: visit(__import__(*request), names)}
+            scope = {"__name__": original.__module__, "__builtins__": vars(builtins) | imports}
             cells = tuple(CellType() for _ in code.co_freevars)
             defaults = tuple(visit(value, names) for value in original.__defaults__ or ())
             new = FunctionType(code, scope, original.__name__, defaults or None, cells)

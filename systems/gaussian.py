@@ -1,14 +1,17 @@
 """Standard normal numbers, from a generator of its own in each lane."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from dynflow.systems.assembly import assemble
 from dynflow.systems.elementary import normal_log, polynomial
 from dynflow.systems.instructions import LANES
 from dynflow.systems.lanes import Rows, call
 from dynflow.systems.stepping import compiled
+from dynflow.systems.tracing import trace
 
 
 def box_muller(t: Any, integers: Any, p: Any) -> Any:
@@ -18,6 +21,11 @@ def box_muller(t: Any, integers: Any, p: Any) -> Any:
     series = [(-1) ** (k // 2) / math.factorial(k) for k in range(12)]
     cos, sin = polynomial(half * half, series[::2]), half * polynomial(half * half, series[1::2])
     return radius * (1 - 2 * sin * sin), radius * (2 * sin * cos)
+
+
+@cache
+def compile_box_muller() -> tuple[int, Any]:
+    return assemble(trace(box_muller, (2,), list, 0, limit=100))
 
 
 @compiled

@@ -13,11 +13,12 @@ from collections import namedtuple
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numba
 import numpy as np
 from numba import types
+from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import overload
 
 from dynflow.core.errors import DynflowError
@@ -26,6 +27,9 @@ from dynflow.systems.functions import is_users, place, rebind, summary
 from dynflow.systems.instructions import LANES
 from dynflow.systems.lanes import Rows
 from dynflow.systems.tracing import Formula, flatten, trace
+
+QUICK_TO_COMPILE, SLOW_TO_COMPILE = 60_000, 500_000  # operations in a formula
+OPTIONS: Any = {"error_model": "numpy", "boundscheck": True}
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Kernel:
     def __call__(self, t: float, state: np.ndarray, varied: np.ndarray) -> np.ndarray:
         """Evaluate at one point."""
         rows = [Rows(count) for count in (1, len(state), len(varied), self.size)]
-        for target, values in zip(rows, ([t], state, varied), strict=False):
+        for target, values in zip(rows, (np.array(t), state, varied), strict=False):
             target.array.T[:] = values
         ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(self.address)(*(x.address for x in rows))
         return rows[-1].array[:, 0]
@@ -67,7 +71,10 @@ class Example:
     values: np.ndarray
     shape: tuple[int, ...]
 
-    def agrees(self, values: np.ndarray) -> bool:
+    def confirms(self, kernel: Kernel | None) -> TypeGuard[Kernel]:
+        if kernel is None:
+            return False
+        values = kernel(0.0, self.state, self.varied)
         slack = 1e-9 * max(1.0, np.abs(self.values[np.isfinite(self.values)]).max(initial=0))
         return np.allclose(values, self.values, rtol=1e-9, atol=slack, equal_nan=True)
 
@@ -111,29 +118,34 @@ def try_out(
 
 
 def compile_kernel(role: str, function: Any, arguments: Arguments, example: Example) -> Kernel:
-    size, point = example.values.size, (0.0, example.state, example.varied)
-    try:
-        with np.errstate(all="ignore"):
-            formula = trace(function, arguments.shape, arguments.binder(), len(arguments.varied))
-    except Exception:  # Whatever symbols cannot do, Numba may.
-        formula = []
-    if len(formula) == size:
-        kernel = Kernel(*assemble(formula), size, formula)
-        if example.agrees(kernel(*point)):
-            return kernel
+    size = example.values.size
+    if example.confirms(kernel := vectorised(function, arguments, size, QUICK_TO_COMPILE)):
+        return kernel
     try:
         kernel = lane_by_lane(function, arguments, size)
     except Exception as error:
+        if example.confirms(kernel := vectorised(function, arguments, size, SLOW_TO_COMPILE)):
+            return kernel
         raise DynflowError(
             f"the {role} cannot be compiled at {blamed_line(function, error)}. Use only numbers, "
             "NumPy arrays, math and the NumPy functions that Numba supports"
         ) from None
-    if not example.agrees(kernel(*point)):
+    if not example.confirms(kernel):
         raise DynflowError(
             f"the {role} at {place(function)} gives other numbers once compiled: "
             "make it depend on nothing but its arguments and constants"
         )
     return kernel
+
+
+def vectorised(function: Any, arguments: Arguments, size: int, limit: int) -> Kernel | None:
+    shape, varied = arguments.shape, len(arguments.varied)
+    try:
+        with np.errstate(all="ignore"):
+            formula = trace(function, shape, arguments.binder(), varied, limit)
+    except Exception:  # Whatever symbols cannot do, Numba may.
+        return None
+    return Kernel(*assemble(formula), size, formula) if len(formula) == size else None
 
 
 def blamed_line(function: Any, error: Exception) -> str:
@@ -151,7 +163,7 @@ def scatter(value: Any, column: np.ndarray, row: int) -> int:
     raise NotImplementedError("only for compiled code")
 
 
-@overload(scatter, jit_options={"boundscheck": True}, strict=False)
+@overload(scatter, jit_options=OPTIONS, strict=False)
 def compile_scatter(value: Any, column: Any, row: Any) -> Any:
     def number(value: Any, column: Any, row: int) -> int:
         column[row] = value
@@ -174,12 +186,12 @@ def compile_scatter(value: Any, column: Any, row: Any) -> Any:
 
 def lane_by_lane(function: Any, arguments: Arguments, size: int) -> Kernel:
     """Compile the function itself. Numba's disk cache would miss changes to what it names."""
-    jit = numba.njit(error_model="numpy", boundscheck=True)
+    jit = numba.njit(**OPTIONS)
     compiled = rebind(function, lambda value: jit(value) if is_users(value) else value)
     shape, states, varied = arguments.shape, math.prod(arguments.shape), len(arguments.varied)
     example = arguments.binder()(np.zeros(varied))
     parameters, shared, blank = type(example), example[varied:], example[:varied]
-    set_item = numba.cpython.unsafe.tuple.tuple_setitem
+    set_item: Any = tuple_setitem
 
     @jit
     def bind(values: np.ndarray) -> Any:
@@ -207,5 +219,5 @@ def lane_by_lane(function: Any, arguments: Arguments, size: int) -> Kernel:
                 out[:, lane] = np.nan
 
     with warnings.catch_warnings(action="ignore", category=numba.NumbaWarning):
-        owner = numba.cfunc(types.void(*[types.CPointer(types.float64)] * 4))(kernel)
+        owner: Any = numba.cfunc(types.void(*[types.CPointer(types.float64)] * 4))(kernel)
     return Kernel(owner.address, owner, size)

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.extending import (
     NativeValue,
-    intrinsic,
     lower_builtin,
     models,
     register_model,
@@ -25,6 +24,7 @@ from numba.extending import (
 from dynflow.systems.instructions import DOUBLE, INSTRUCTIONS, LANES, WORD, is_true
 
 Lanes = Any
+intrinsic: Any = extending.intrinsic  # Its own annotation counts the typing context as an argument.
 VECTOR = ir.VectorType(DOUBLE, LANES)
 POINTER = VECTOR.as_pointer()
 ALIGNMENT = 64
@@ -159,6 +159,12 @@ def bitmask(typing: Any, truth: Any) -> Any:
         return build.zext(build.bitcast(is_true(build, values[0]), ir.IntType(LANES)), WORD)
 
     return types.int64(lanes), lower
+
+
+@intrinsic
+def first_bit(typing: Any, mask: Any) -> Any:
+    """The position of an integer's lowest set bit."""
+    return mask(mask), lambda context, build, _, values: build.cttz(values[0], ir.IntType(1)(1))
 
 
 @intrinsic

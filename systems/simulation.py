@@ -24,6 +24,7 @@ from dynflow.systems.system import System, from_file, numbers, state_size
 
 ODE_TOLERANCE, SDE_TOLERANCE = 1e-7, 1e-3
 CHUNK_BYTES = 2**25  # of trajectories held at once while a file is written
+CORES = vars(numba.config)["NUMBA_NUM_THREADS"]  # those that this process may use
 MOST_IN_SETTINGS = 10_000  # numbers of one setting that are recorded as text
 FAILURES = {
     BLEW_UP: "blew up or left the domain of the equations (check the starts and the parameters)",
@@ -80,9 +81,7 @@ def simulate(
     seed = whole_number("seed", seed, least=0)
     if seed >= 2**63:
         raise DynflowError("seed must be below 2**63, so that a file can record it")
-    threads = whole_number(
-        "threads", numba.config.NUMBA_NUM_THREADS if threads is None else threads
-    )
+    threads = CORES if threads is None else whole_number("threads", threads)
     tolerance = checked_tolerance(tolerance, model)
     if spread is None:
         spread = model.spread if initial is None else 0.0
@@ -177,7 +176,7 @@ def implied_count(system: System, initial: Any, parameters: Any) -> int:
     """The number of trajectories for which values were given, or 1000."""
     changes = parameters if isinstance(parameters, Mapping) else {}
     for name, value in changes.items():
-        if numbers(name, value).ndim == 1 and np.ndim(system.parameters.get(name)) == 0:
+        if numbers(name, value).ndim == 1 and np.ndim(system.parameters.get(name, 0)) == 0:
             return len(value)
     initial = system.initial if initial is None else initial
     if initial is None or callable(initial):

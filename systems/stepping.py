@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import register_jitable
 
 from dynflow.systems.instructions import LANES
-from dynflow.systems.lanes import Rows, bitmask, ceil, larger, smaller, where
+from dynflow.systems.lanes import Rows, bitmask, ceil, first_bit, larger, smaller, where
 
 # Nothing here allocates, so reference counts (_nrt) would only cost time.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -36,7 +35,8 @@ class Problem(NamedTuple):
     dt: float
     tolerance: float
     longest_step: float
-    most_steps: float  # within one dt, before a trajectory counts as stalled
+    most_steps: float  # the allowance for each dt
+    patience: float  # steps beyond the allowance at which a trajectory counts as stalled
     stops: np.ndarray  # times that steps must land on
     slots: np.ndarray  # for each stop, its index in the output, or -1
     cancelled: np.ndarray  # one flag, which another thread may set
@@ -143,7 +143,7 @@ def integrator(attempt: Any, interpolant: Any = None) -> Callable[..., None]:
         waiting, busy, taken = (1 << LANES) - 1, 0, 0
         while not problem.cancelled[0]:
             while waiting:
-                lane = trailing_zeros(waiting)
+                lane = first_bit(waiting)
                 bit = 1 << lane
                 if busy & bit and record(problem, batch, block, lane):
                     waiting ^= bit
@@ -177,7 +177,7 @@ def integrator(attempt: Any, interpolant: Any = None) -> Callable[..., None]:
             block.step[0] = smaller(step, problem.longest_step)
 
             effort = larger(block.effort[0] + 1 - advance * (problem.most_steps / problem.dt), 0.0)
-            outcome = where(effort > problem.most_steps, STALLED, block.outcome[0])
+            outcome = where(effort > problem.patience, STALLED, block.outcome[0])
             outcome = where(step > 1e-15 * t + 1e-30 * problem.dt, outcome, BLEW_UP)
             block.effort[0], block.outcome[0] = effort, outcome
             waiting = bitmask((block.time[0] >= block.stop[0]) | outcome) & busy

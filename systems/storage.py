@@ -79,7 +79,7 @@ def write_chunks(chunks: Iterable[xr.Dataset], n: int, path: FilePath) -> None:
             last = first + chunk.sizes["sample"]
             for name, variable in chunk.variables.items():
                 if "sample" in variable.dims:
-                    file[name][first:last] = variable.values
+                    file[str(name)][first:last] = variable.values
             first = last
         file.setncatts(chunk.attrs)
 

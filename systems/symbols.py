@@ -10,8 +10,6 @@ import numpy as np
 
 from dynflow.systems.instructions import C_FUNCTIONS
 
-MOST_OPERATIONS = 60_000  # Beyond this, unrolled code is too slow to compile.
-
 
 class Untraceable(Exception):
     """The function cannot be recorded as one formula."""
@@ -20,7 +18,8 @@ class Untraceable(Exception):
 class Graph:
     """Operations in the order they were met, each a name and its operands. None is held twice."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: float = math.inf) -> None:
+        self.limit = limit
         self.known: dict[tuple[Any, ...], Symbol] = {}
         self.decisions: dict[int, bool] = {}  # the branch to take at each condition
         self.undecided: list[Symbol] = []  # conditions met that have no decision
@@ -28,7 +27,7 @@ class Graph:
     def record(self, name: str, *operands: Any) -> "Symbol":
         key = (name, *(x.index if isinstance(x, Symbol) else repr(x) for x in operands))
         if key not in self.known:
-            if len(self.known) > MOST_OPERATIONS:
+            if len(self.known) > self.limit:
                 raise Untraceable
             self.known[key] = Symbol(self, len(self.known), name, operands)
         return self.known[key]
@@ -128,7 +127,7 @@ def power(x: Any, y: Any) -> Any:
     if y < 0:
         return 1 / power(x, -y)
     if y < 2:
-        return (x if y >= 1 else 1.0) * (apply("sqrt", x) if y % 1 else 1.0)
+        return multiply(x if y >= 1 else 1.0, apply("sqrt", x) if y % 1 else 1.0)
     half = power(x, y // 2)
     return half * half * power(x, y % 2)
 

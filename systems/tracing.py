@@ -51,7 +51,13 @@ def array(make: Callable[..., np.ndarray], values: Any, dtype: Any = None) -> np
     return made.astype(float if dtype is real else dtype or made.dtype, copy=False)
 
 
+def on_lists(ufunc: np.ufunc, values: Any, **options: Any) -> Any:
+    return ufunc(array(np.asarray, values), **options)
+
+
+UNARY = [f for f in vars(np).values() if isinstance(f, np.ufunc) and f.nin == 1]
 STAND_INS: dict[int, Any] = {
+    **{id(f): partial(on_lists, f) for f in UNARY},
     id(float): real,
     id(max): partial(extreme, "max"),
     id(min): partial(extreme, "min"),
@@ -70,10 +76,10 @@ def flatten(value: Any) -> list[Any]:
 
 
 def trace(
-    function: Any, shape: tuple[int, ...], bind: Callable[[Any], Any], varied: int
+    function: Any, shape: tuple[int, ...], bind: Callable[[Any], Any], varied: int, limit: int
 ) -> Formula:
-    """Record `function(t, state, bind(the varied parameters))`, flattened."""
-    graph, paths = Graph(), count(1)
+    """Record `function(t, state, bind(the varied parameters))`, in at most `limit` operations."""
+    graph, paths = Graph(limit), count(1)
     traceable = rebind(function, lambda value: STAND_INS.get(id(value), value))
 
     def explore(decisions: dict[int, bool]) -> Formula:

@@ -64,6 +64,12 @@ def parts(t, s, p):
     return np.concatenate([np.diff(s), [t % 0.7 + t // 0.3]]) * ((s > 0) & (s < 1))
 
 
+def imports(t, s, p):
+    from math import exp
+
+    return np.sin([exp(s[0]), 1.0, s[2]])
+
+
 class Model:
     gain = 3.0
 
@@ -100,7 +106,7 @@ def check(function, traced):
 
 @pytest.mark.parametrize(
     "function",
-    [branches, loops, arrays, helpers, parts, record, Model(), partial(Model().__call__)],
+    [branches, loops, arrays, helpers, parts, record, imports, Model(), partial(Model().__call__)],
 )
 def test_styles_that_run_in_simd(function):
     check(function, traced=True)
@@ -112,7 +118,8 @@ def test_styles_that_numba_compiles(function):
 
 
 def traced_kernel(function):
-    formula = trace(lambda t, s, p: function(*s[: function.nin]), (2,), list, 0)
+    arity = function.nin
+    formula = trace(lambda t, s, p: function(*s[:arity]), (2,), list, 0, limit=100)
     return Kernel(*assemble(formula), 1)
 
 
@@ -207,3 +214,8 @@ def test_a_table_that_runs_out_is_not_read_beyond_its_end():
     with pytest.warns(RuntimeWarning, match="left the domain"):
         data = simulate(System(tables, ["x"]), 1, initial=0, dt=2, length=8)
     assert data.x[0].isnull().values.tolist() == [False] * 6 + [True] * 2
+
+
+def test_a_long_formula_that_numba_refuses_is_still_compiled(monkeypatch):
+    monkeypatch.setattr("dynflow.systems.kernels.QUICK_TO_COMPILE", 5)
+    check(lambda t, s, p: np.sin(s - s[:, None]).mean(axis=1), traced=True)

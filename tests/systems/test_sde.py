@@ -58,7 +58,7 @@ def test_geometric_brownian_motion(stratonovich, log_mean):
 
 
 def test_weak_order_is_two():
-    """With faint noise and dt the limit on the step, the error of the mean shows without scatter."""
+    """With faint noise, and dt limiting the step, the mean's error shows without scatter."""
 
     def error(dt):
         settings = {"initial": 1, "dt": dt, "burn_in": 10, "length": 2, "tolerance": 0.1}
