@@ -51,29 +51,14 @@ class Terms:
             columns += [np.cos(phase), np.sin(phase)]
         return np.stack(columns + ([positions / self.ramp] if self.ramp else []), axis=-1)
 
-    def regress(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """Least-squares weights (terms, cells) of values (n, time, cells) with gaps."""
-        seen = np.isfinite(values)
-        filled, counts = np.where(seen, values, 0.0), seen
-        if len(positions) == 1:
-            filled, counts = filled.sum(axis=0), seen.sum(axis=0)
-        design = self.at(positions.ravel())
-        counts = counts.reshape(len(design), -1)
-        products = design.T @ filled.reshape(len(design), -1)
-        grams = np.stack([(design.T * column) @ counts for column in design.T]).transpose(2, 0, 1)
-        # A wave of two steps has no sine, and a season never observed must not swing freely.
-        ridge = np.diag([0.0] + [1e-6] * (design.shape[1] - 1)) * counts.sum(axis=0)[:, None, None]
-        return np.linalg.solve(grams + ridge, products.T[..., None])[..., 0].T
-
     def supported(self, values: np.ndarray, positions: np.ndarray) -> "Terms":
         """Those terms that stand out from the autocorrelated noise of values (n, time, cells)."""
         if not self.shown:
             return self
         picked = np.linspace(0, values.shape[2] - 1, min(values.shape[2], MOST_CELLS_TESTED))
+        design = self.at(positions)
         cells = [values[..., [cell]] for cell in picked.astype(int)]
-        evidence = np.quantile(
-            [self._generalised(cell, positions)[1] for cell in cells], 0.75, axis=0
-        )
+        evidence = np.quantile([self._generalised(cell, design)[1] for cell in cells], 0.75, axis=0)
         clear = {name for (name, _), e in zip(self.waves, evidence, strict=True) if e > CLEAR}
         waves = [
             wave
@@ -88,21 +73,19 @@ class Terms:
     def fit(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """As `regress`, but a single series' slow swings do not leak into its waves."""
         if values.shape[2] > 1 or not self.waves:
-            return self.regress(values, positions)
-        return self._generalised(values, positions)[0]
+            return regress(values, self.at(positions))
+        return self._generalised(values, self.at(positions))[0]
 
-    def _generalised(
-        self, series: np.ndarray, positions: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _generalised(self, series: np.ndarray, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Weights whose waves allow for autoregressive noise, and each wave's chi-squared.
 
         Whitening the noise multiplies a wave by a complex gain, so the waves left in the
         innovations, divided by that gain, correct the ordinary estimate.
         """
-        design, weights = self.at(positions), self.regress(series, positions)
+        weights = regress(series, design)
         noise = (series - design @ weights)[..., 0]
         memory, innovations = _autoregression(noise)
-        left = self.regress(innovations[..., None], positions)[:, 0]
+        left = regress(innovations[..., None], design)[:, 0]
         freedom = max(np.isfinite(innovations).sum() - len(weights) - len(memory), 0)
         variance, innovation = np.nanvar(noise), max(np.nanvar(innovations), 1e-30)
         evidence = np.zeros(len(self.waves))
@@ -121,8 +104,8 @@ class Terms:
 
         The first regresses them on time and on the block before; the second tests their mean step.
         """
-        weights = self.regress(series, positions)
-        rest = (series - self.at(positions)[..., :-1] @ weights[:-1])[..., 0]
+        weights = regress(series, terms := self.at(positions))
+        rest = (series - terms[..., :-1] @ weights[:-1])[..., 0]
         seen = np.isfinite(rest)
         when = np.broadcast_to(positions, rest.shape)[seen]
         when = when - when.min()
@@ -141,20 +124,37 @@ class Terms:
         return float(max(abs(fitted[0]) / max(error, 1e-30), drift))
 
 
+def regress(values: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """Least-squares weights (terms, cells) of values (n, time, cells) with gaps, on Terms.at."""
+    seen = np.isfinite(values)
+    filled, counts = np.where(seen, values, 0.0), seen
+    if len(design) == 1:
+        filled, counts = filled.sum(axis=0), seen.sum(axis=0)
+    design = design.reshape(-1, design.shape[-1])
+    counts = counts.reshape(len(design), -1)
+    products = design.T @ filled.reshape(len(design), -1)
+    if (counts == counts[:, :1]).all():
+        counts = counts[:, :1]
+    grams = np.stack([(design.T * column) @ design for column in counts.T])
+    # A wave of two steps has no sine, and a season never observed must not swing freely.
+    ridge = np.diag([0.0] + [1e-6] * (design.shape[1] - 1)) * counts.sum(axis=0)[:, None, None]
+    return np.linalg.solve(grams + ridge, products.T[..., None])[..., 0].T
+
+
 def seasonal_spread(
     noise: np.ndarray, positions: np.ndarray, terms: Terms
 ) -> tuple[Terms, np.ndarray]:
-    """The cycles in the size of noise (n, time, 1), if dividing by them makes it more predictable.
+    """The cycles in the size of noise (n, time, 1), unless dividing by them spoils forecasts.
 
-    It does not for a smoothed series, whose small innovations it would swamp.
+    It does for a smoothed series, whose small innovations it would swamp.
     """
     size = np.abs(noise) / np.nanmean(np.abs(noise))
     kept = Terms(terms.waves).supported(size, positions)
-    weights = kept.regress(size, positions)
+    weights = regress(size, kept.at(positions))
     spread = np.maximum(kept.at(positions) @ weights, LEAST_SPREAD)
     plain = _autoregression(noise[..., 0])[1]
     scaled = _autoregression((noise / spread)[..., 0])[1] * spread[..., 0]
-    if kept.shown and np.nanvar(scaled) < np.nanvar(plain):
+    if kept.shown and np.nanvar(scaled) < 1.02 * np.nanvar(plain):
         return kept, weights
     return Terms(), np.ones((1, 1))
 

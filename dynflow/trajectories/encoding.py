@@ -53,13 +53,7 @@ class Encoding:
         }
         if not any(coder.size for coder in coders.values()):
             raise DynflowError("every variable is constant: there is nothing to learn")
-        grid = {
-            str(name): {"dims": list(c.dims), "data": c.values.tolist(), "attrs": plain(c.attrs)}
-            for name, c in training.coords.items()
-            if not {"sample", "time"} & set(c.dims) and c.dtype.kind in "iufUO"
-            if name not in (OFFSET, *drivers.names)
-            if c.dtype.kind != "O" or all(isinstance(value, str) for value in c.values.flat)
-        }
+        grid = _grid(training.drop_vars([OFFSET, *drivers.names], errors="ignore"))
         return cls(clock, coders, drivers, grid, training.attrs.get("read_with", "{}"))
 
     @property
@@ -253,6 +247,17 @@ def _positions(clock: Clock, data: xr.Dataset) -> np.ndarray:
         )
     offsets = data[OFFSET].values if OFFSET in data.coords else 0.0
     return np.reshape(offsets, (-1, 1)) + positions[0] + np.arange(len(positions))
+
+
+def _grid(data: xr.Dataset) -> dict[str, dict[str, Any]]:
+    """The coordinates that all runs and steps share, and that so hold for new samples."""
+    drawn = data.attrs.get("source") == "dynflow sample"  # its scalars describe that draw
+    return {
+        str(name): {"dims": list(c.dims), "data": c.values.tolist(), "attrs": plain(c.attrs)}
+        for name, c in data.coords.items()
+        if not {"sample", "time"} & set(c.dims) and (c.dims or not drawn)
+        if c.dtype.kind in "iufU" or all(isinstance(value, str) for value in c.values.flat)
+    }
 
 
 def _origin(data: xr.Dataset, clock: Clock) -> Origin:

@@ -87,6 +87,11 @@ def test_several_ensemble_axes():
     )
 
 
+def test_an_axis_of_parameter_values_counts_runs():
+    data = read(ensemble().rename(member="mu").assign_coords(mu=np.arange(20) / 2), keep=["mu"])
+    assert data.a.shape == (20, 50) and data.mu.dims == ("sample",) and data.mu[3] == 1.5
+
+
 def test_an_axis_of_names_gives_variables():
     np.testing.assert_array_equal(stacked(read(ensemble().to_dataarray())[["a", "b", "c"]]), RUNS)
 
@@ -214,6 +219,17 @@ def test_files_by_pattern_continue_time_and_add_members_and_variables(tmp_path):
                 part.to_netcdf(tmp_path / f"{name}_{member}_{first}.nc")
     np.testing.assert_array_equal(stacked(read(tmp_path / "*.nc")), RUNS[:2, :, :2])
     np.testing.assert_array_equal(stacked(read(tmp_path / "*.nc", variables="b")), RUNS[:2, :, 1:2])
+
+
+@pytest.mark.parametrize("variables", [None, ["a"]])
+def test_files_by_pattern_bring_their_parameters_and_a_shared_forcing(tmp_path, variables):
+    for k in range(3):
+        ensemble()[["a"]].isel(member=k).assign(mu=k / 2).to_netcdf(tmp_path / f"run{k}.nc")
+    ensemble()[["b"]].isel(member=9).to_netcdf(tmp_path / "forcing.nc")
+    data = read(tmp_path / "*.nc", variables=variables, keep=["b", "mu"])
+    np.testing.assert_array_equal(stacked(data), RUNS[:3, :, :1])
+    np.testing.assert_array_equal(data.b, RUNS[9, :, 1])
+    assert data.mu[:, 0].values.tolist() == [0, 0.5, 1]
 
 
 def test_tables_by_pattern_with_the_same_times_are_runs(tmp_path):

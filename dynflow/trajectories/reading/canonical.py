@@ -35,44 +35,46 @@ def canonical(data: xr.Dataset, request: Request) -> xr.Dataset:
     )
     stacked = [dim for dim in data.dims if isinstance(data.indexes.get(dim), pd.MultiIndex)]
     data = _with_time(_split_components(data.reset_index(stacked)), request)
-    if "start" in data.dims and "time" in (request.samples or []):
-        request = replace(
-            request, samples=["start" if s == "time" else s for s in request.samples or []]
-        )
-    data = data.reset_coords(
-        [n for n in request.variables or [] if n in data.coords and n not in data.xindexes]
-    )
-    keep = request.among("forcing or parameter", request.keep, data.variables) or []
-    states = _states(data, request, keep)
-    left_out = [str(name) for name in data.data_vars if name not in states + keep]
-    data = (
-        data.drop_vars(left_out).set_coords(keep)[states].assign_coords({k: data[k] for k in keep})
-    )
-    data = _with_samples(data, request, states)
-    unused = [
-        name
-        for name, coordinate in data.coords.items()
-        if "time" in coordinate.dims and name not in ("time", *keep)
-    ]
-    data = data.drop_vars(unused).transpose("sample", "time", ...).compute()
-    notes = [data.attrs["notes"]] if data.attrs.get("notes") else []
-    if left_out and request.variables is None:
-        notes.append(f"left out: {', '.join(left_out)}")
-    for name in states + keep:
+    if "start" in data.dims and request.samples:  # an axis called time that counts forecasts
+        request = replace(request, samples=["start" if s == "time" else s for s in request.samples])
+    data, notes = _selected(data, request)
+    data = _with_samples(data, request, [str(name) for name in data.data_vars])
+    data = data.transpose("sample", "time", ...).compute()
+    for name in [*data.data_vars, *(name for name in request.keep if name in data.coords)]:
         if data[name].dtype.kind not in "biuf":
             raise DynflowError(f"{name!r} does not hold real numbers: leave it out or convert it")
         values, fills = without_fills(data[name].values, data[name].attrs)
         data[name] = (data[name].dims, values, plain(data[name].attrs))
         notes += [f"{name}: {fill:g} taken as missing" for fill in fills]
-    empty = [name for name in states if np.isnan(data[name].values).all()]
+    empty = [str(name) for name, array in data.data_vars.items() if np.isnan(array.values).all()]
     if empty and not (request.lenient or request.partial):
-        if request.variables is not None or empty == states:
+        if request.variables is not None or len(empty) == len(data.data_vars):
             raise DynflowError(f"{empty[0]!r} has no values: choose others with variables=")
         data = data.drop_vars(empty)
         notes.append(f"left out, empty: {', '.join(empty)}")
     data = _evenly_spaced(data)
     data.attrs = plain(data.attrs) | {"notes": "; ".join(dict.fromkeys(notes))}
     return data.drop_encoding()
+
+
+def _selected(data: xr.Dataset, request: Request) -> tuple[xr.Dataset, list[str]]:
+    """The state as data variables and what is kept as coordinates, with notes on the rest."""
+    keep = request.among("forcing or parameter", request.keep, data.variables) or []
+    wanted = [
+        name for name in data.coords if request.wants(str(name)) and name not in data.xindexes
+    ]
+    data = data.reset_coords(wanted)
+    if request.partial:  # joined with other files as if they were part of the state
+        data = data.assign({name: data[name].broadcast_like(data.time) for name in keep})
+        states, keep = list(dict.fromkeys(_states(data, request, []) + keep)), []
+    else:
+        states = _states(data, request, keep)
+    notes = [data.attrs["notes"]] if data.attrs.get("notes") else []
+    left_out = [str(name) for name in data.data_vars if name not in states + keep]
+    if left_out and request.variables is None:
+        notes.append(f"left out: {', '.join(left_out)}")
+    unused = [name for name, c in data.coords.items() if "time" in c.dims and name != "time"]
+    return data.drop_vars(unused)[states + keep].set_coords(keep), notes
 
 
 def _split_components(data: xr.Dataset) -> xr.Dataset:
@@ -170,7 +172,9 @@ def _sample_axes(data: xr.Dataset, request: Request, states: list[str]) -> list[
     asked = request.among("sample axis", request.samples, axes)
     if asked is not None:
         return asked
-    runs = [axis for axis in axes if is_run(axis) or axis in ("number", "start", "M")]
+    runs = [
+        axis for axis in axes if is_run(axis) or axis in ("number", "start", "M", *request.keep)
+    ]
     located = {dim for c in data.coords.values() if "degree" in str(c.attrs) for dim in c.dims}
     unclear = [
         axis

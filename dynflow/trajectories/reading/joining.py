@@ -21,14 +21,13 @@ def join(sources: Sequence[Opener], request: Request) -> xr.Dataset:
     if len(sources) == 1:
         return sources[0](request)
     wanted = None if request.variables is None else request.variables + request.keep
-    each = replace(request, variables=wanted, keep=[] if wanted else request.keep, partial=True)
+    each = replace(request, variables=wanted, partial=True)
     by_variables: dict[tuple[str, ...], list[xr.Dataset]] = {}
     for opener in sources:
         try:
             part = opener(each)
         except NothingWanted:
             continue
-        part = part.reset_coords([name for name in request.keep if name in part.coords])
         by_variables.setdefault(tuple(sorted(map(str, part.data_vars))), []).append(part)
     if not by_variables:
         return sources[0](request)  # says which names there are

@@ -41,7 +41,8 @@ class Request:
             return None
         known = [str(choice) for choice in choices]
         absent = [name for name in asked if name not in known]
-        if absent and not (self.lenient or (self.partial and kind == "variable")):
+        elsewhere = self.partial and kind in ("variable", "forcing or parameter")
+        if absent and not (self.lenient or elsewhere):
             raise unknown(kind, absent[0], known)
         found = [name for name in asked if name in known]
         if absent and not found and kind == "variable":

@@ -99,9 +99,9 @@ def from_pandas(table: pd.DataFrame | pd.Series, request: Request) -> xr.Dataset
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:
     labels = ["_".join(map(str, n)).strip("_") if isinstance(n, tuple) else str(n) for n in table]
-    numbered = all(label == str(k) for k, label in enumerate(filter(None, labels)))
+    numbered = all(label == str(k) for k, label in enumerate(filter(str.isdigit, labels)))
     names = [
-        safe_name(f"x{label}" if numbered and label else label.strip() or f"Unnamed: {k}")
+        safe_name(f"x{label}" if numbered and label.isdigit() else label.strip() or f"Unnamed: {k}")
         for k, label in enumerate(labels)
     ]
     counts, seen = Counter(names), Counter[str]()
