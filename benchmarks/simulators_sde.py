@@ -45,7 +45,7 @@ def ours(name, threads, tolerance, n):
     return dynflow.simulate(system, n, tolerance=tolerance, **settings).x.values
 
 
-def theirs(name, method, steps, n):
+def theirs(name, method, steps, n, tuned=True):
     drift, diffusion, noise_type, _ = SYSTEMS[name]
     sde, ones = torch.nn.Module(), torch.ones(n, 1, 1)
     # With additive noise the Stratonovich methods solve the same equation.
@@ -59,7 +59,9 @@ def theirs(name, method, steps, n):
         0.0, times[-1], (n, 1), torch.float32, entropy=0, dt=1 / steps, levy_area_approximation=area
     )
     with torch.inference_mode():
-        path = torchsde.sdeint(sde, torch.zeros(n, 1), times, noise, method, dt=1 / steps)
+        path = torchsde.sdeint(
+            sde, torch.zeros(n, 1), times, noise if tuned else None, method, dt=1 / steps
+        )
     return path[BURN_IN:].numpy()
 
 
@@ -93,9 +95,11 @@ def compare(name, target, threads):
     for n in N, 1000:
         our_time = min(timed(run, tolerance, n)[0] for _ in range(3))
         their_time = min(timed(theirs, name, method, steps, n)[0] for _ in range(3))
+        plain_time, _ = timed(theirs, name, method, steps, n, False)
         print(
             f"| {name} | {n:,} | {our_time:.3f} s ({tolerance:.2g}, {our_error:.4f}) | "
             f"{their_time:.2f} s ({method}, 1/{steps}, {error:.4f}) | {their_time / our_time:.0f} |"
+            f" {plain_time / our_time:.0f} |"
         )
 
 
@@ -105,7 +109,8 @@ if __name__ == "__main__":
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    print("| System | n | dynflow (tolerance, error) | torchsde (method, step, error) | Ratio |")
-    print("| --- | --- | --- | --- | --- |")
+    print("| System | n | dynflow (tolerance, error) | torchsde (method, step, error) ", end="")
+    print("| Ratio | With its default Brownian motion |")
+    print("| --- | --- | --- | --- | --- | --- |")
     for name in SYSTEMS:
         compare(name, options.error, options.threads)

@@ -42,4 +42,5 @@ def draw(kernel: int, streams: np.ndarray, normals: Rows, count: int) -> None:
             normals[row, lane] = np.int32(word >> np.uint64(32))
             normals[row + 1, lane] = np.int32(word)
     for row in range(0, count, 2):
+        # In place, which is safe because both results need both integers.
         call(kernel, normals, normals + row, normals, normals + row)

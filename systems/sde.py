@@ -189,9 +189,8 @@ def add_diffusion_terms(
             even, odd = root * (up + down - 2 * work.g[entry]), root * (up - down)
             work.f_down[v] += 0.25 * (even * normals[j] + odd * twice)
             if judge:
-                change = abs(even) * (noise.groups / np.sqrt(pace)) + abs(odd) * np.sqrt(
-                    noise.groups
-                )
+                change = abs(even) * (noise.groups / np.sqrt(pace))
+                change += abs(odd) * np.sqrt(noise.groups)
                 scale = work.scale[v] + 0.01 * np.sqrt(problem.dt) * (abs(up) + abs(down))
                 worst = larger(worst, change * (0.5 / pace) / scale)
     return worst

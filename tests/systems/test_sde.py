@@ -1,11 +1,14 @@
 """SDEs against closed forms and torchsde. Sampling error is allowed four standard errors."""
 
+import numba
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.linalg import expm, solve_continuous_lyapunov
 
 from dynflow import System, simulate
+from dynflow.systems.gaussian import compile_box_muller, draw
+from dynflow.systems.lanes import LANES, Rows
 
 
 def assert_mean(values, expected, bias=0.003):
@@ -37,6 +40,15 @@ def test_noise_is_gaussian_and_independent():
     steps = np.diff(simulate(walk, 20_000, dt=1, length=4, initial=0).w, axis=1).reshape(-1, 9)
     assert stats.kstest(steps.ravel(), "norm").pvalue > 0.001
     np.testing.assert_allclose(np.cov(np.c_[steps[1:], steps[:-1]].T), np.eye(18), atol=0.04)
+
+
+def test_normals_are_box_muller_of_numpys_sfc64():
+    generator, normals = np.random.SFC64(1), Rows(20_000)
+    streams = np.repeat(generator.state["state"]["state"], LANES)
+    numba.njit(lambda k, s, z: draw(k, s, z, 20_000))(compile_box_muller()[0], streams, normals)
+    low, high = generator.random_raw(10_000).view(np.int32).reshape(-1, 2).T / 2**32
+    pairs = np.sqrt(-2 * np.log(high + 0.5)) * np.exp(2j * np.pi * low)
+    np.testing.assert_allclose(normals.array[:, -1], pairs.view(float), atol=1e-5)
 
 
 def geometric(stratonovich=False):
