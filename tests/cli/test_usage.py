@@ -201,7 +201,15 @@ def test_keys_and_defaults_are_those_of_the_python_function(verb, function):
             if name not in plumbing
         }
 
-    assert defaults(VERBS[verb].keys, REQUIRED) == defaults(signature, inspect.Parameter.empty)
+    expected = defaults(signature, inspect.Parameter.empty)
+    if expected.get("n") == REQUIRED:  # only the command supplies a number of samples
+        expected["n"] = 1000
+    assert defaults(VERBS[verb].keys, REQUIRED) == expected
+
+
+def test_an_experiment_takes_typed_values_and_its_text_as_it_stands():
+    keys = experiment_settings({"experiment": "lorenz", "seed": "1_000", "out": "007, ${x} (new)"})
+    assert (keys["seed"], keys["out"]) == (1000, "007, ${x} (new)")
 
 
 @pytest.mark.parametrize("name", experiment_names())
