@@ -25,16 +25,17 @@ def main():
     parser.add_argument("event")
     parser.add_argument("--n", type=int, default=1000)
     parser.add_argument("--method", default="auto")
+    parser.add_argument("--evaluations", type=int)
     parser.add_argument("--runs", type=int, default=1, help="independent runs")
     parser.add_argument("--brute", type=int, help="plain draws to compare the probability with")
     options = parser.parse_args()
     model = dynflow.load(options.model)
     model.sample(1)  # imports the solver
 
-    runs = []
+    runs, keys = [], {key: getattr(options, key) for key in ("event", "method", "evaluations")}
     for seed in range(options.runs):
         start = time.perf_counter()
-        runs.append(model.sample(options.n, event=options.event, method=options.method, seed=seed))
+        runs.append(model.sample(options.n, seed=seed, **keys))
         seconds = time.perf_counter() - start
         notes = (f"{name}={c.item():.3g}" for name, c in runs[-1].coords.items() if _is_number(c))
         print(f"{seconds:.1f} s, {options.n / seconds:.0f} a second:", *notes, flush=True)

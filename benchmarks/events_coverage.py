@@ -20,10 +20,10 @@ ROOT = torch.tensor(np.linalg.cholesky(COVARIANCE), dtype=torch.float32)
 LAYOUT = xr.Dataset({"x": (("sample", "time"), np.zeros((1, STEPS)))})
 
 
-def estimate(truth, seed):
+def estimate(truth, seed, evaluations):
     event = make_event(f"x[-1] > {norm.isf(truth)}", LAYOUT)
     generator = torch.Generator().manual_seed(seed)
-    with Budget() as budget:
+    with Budget(evaluations) as budget:
         problem = Problem(lambda z: {"x": z[..., 0] @ ROOT.T}, (STEPS, 1), generator, budget, event)
         outcome = sampling.probability(problem)
     return outcome.estimate.value, *outcome.interval, budget.spent
@@ -35,9 +35,10 @@ def main():
     runs = parser.parse_args().runs
     print("| Probability | Covered | Width ratio | Bias | Error | Trajectories | Saving |")
     print("| --- " * 7 + "|")
-    for power in range(1, 7):
+    for power, evaluations in [*((power, None) for power in range(1, 7)), (6, 150_000)]:
         truth, seeds = 10.0**-power, range(power * runs, (power + 1) * runs)
-        value, low, high, spent = np.array([estimate(truth, seed) for seed in seeds]).T
+        results = [estimate(truth, seed, evaluations) for seed in seeds]
+        value, low, high, spent = np.array(results).T
         covered = ((low < truth) & (truth < high)).sum()
         width = (high - low).mean() / (2 * 1.96 * value.std(ddof=1))
         error = np.sqrt(np.mean((value / truth - 1) ** 2))

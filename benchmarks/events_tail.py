@@ -24,7 +24,7 @@ def draw(axes, system, model):
     ranks = np.unique(np.geomspace(5, len(maxima) / 2, 200).astype(int))
     axes.semilogy(maxima[ranks], ranks / len(maxima), color="black", label="simulator")
     thresholds = maxima[(PROBABILITIES * len(maxima)).astype(int)]
-    chances = [model.probability(f"max(x) > {level}", evaluations=40_000) for level in thresholds]
+    chances = [model.probability(f"max(x) > {level}", evaluations=60_000) for level in thresholds]
     value, low, high = np.array([(c.estimate, c.low, c.high) for c in chances]).T
     axes.errorbar(thresholds, value, [value - low, high - value], fmt="o", label="surrogate, 95%")
     axes.set(title=system, xlabel="threshold", ylabel="P(max(x) > threshold)")

@@ -35,6 +35,7 @@ class Mover:
         self.problem = problem
         self.frame = Linearisation()
         self.sharpness = 1.0
+        self.tiny_share = 0.0  # the most that it has ever given to very small steps
         self._shares = torch.full((len(KIND),), 1 / len(KIND), dtype=torch.float64)
         self._tries = torch.zeros(len(KIND), 1, dtype=torch.float64)
         self._jumps = torch.zeros(len(KIND), 1, dtype=torch.float64)
@@ -105,3 +106,5 @@ class Mover:
             shares = shares * (mean_jumps @ (importance / (shares @ mean_jumps + 0.02) ** 2)).sqrt()
             shares = shares / shares.sum()
         self._shares = (1 - EXPLORATION) * shares + EXPLORATION / len(KIND)
+        if self._tries.sum() > 4 * len(moves):  # the first shares are mostly noise
+            self.tiny_share = max(self.tiny_share, float(shares[(SIZE > 0) & (SIZE < 0.02)].sum()))

@@ -13,16 +13,16 @@ from dynflow.guidance.problem import LAST_LEVEL, Draws, Problem
 from dynflow.guidance.splitting import MAX_SWEEPS, Population, Survey, climb
 
 METHODS = ("auto", "rejection", "splitting")
-FIRST_CHAINS = 500  # the first run also measures what the later ones will cost
+FIRST_CHAINS = 1000  # half as many for few samples. This run shows what later ones will cost
 MOST_CHAINS = 4000  # in one run, unless more samples than this are wanted
-# Plain draws for each chain. Chains cannot cross between the thin sheets of a chaotic system's
-# event, so only plain draws find those, and the later runs spend over half of their effort on them.
-FIRST_DRAWS, LATER_DRAWS = 30, 100
+# Plain draws for each chain. Where only tiny moves work, as in a chaotic system, the event is many
+# thin sheets that chains cannot cross between. Only plain draws find them, so more are made.
+DRAWS, DRAWS_FOR_SHEETS = 20, 120
 CHECK_EVERY = 8  # sweeps, whether moving the samples still makes them more independent
 
 # What is aimed at, and spent on it, when no budget is given.
 EFFECTIVE_SHARE = 0.35
-RELATIVE_ERROR, SAMPLES_RELATIVE_ERROR = 0.07, 0.15  # of a probability alone, and beside samples
+RELATIVE_ERROR, SAMPLES_RELATIVE_ERROR = 0.07, 0.2  # of a probability alone, and beside samples
 PLAIN_HITS, PLAIN_TRIALS = 1000, 10_000
 PATIENCE = 100_000  # plain draws, for an event that is common or that gives nothing to climb
 EVALUATIONS, EVALUATIONS_A_SAMPLE = 300_000, 500
@@ -88,11 +88,13 @@ class _Search:
         self.evaluations, self.keep = evaluations, keep
         self.mover = Mover(problem)
         self.most_chains = min(MOST_CHAINS, 4 * problem.batch)  # chains hold whole trajectories
-        affordable = self.budget.allowance / 300
-        self.first_chains = int(max(64, min(FIRST_CHAINS, self.most_chains, affordable)))
+        affordable = self.budget.allowance / 150  # evaluations a chain, for about 1e-5
+        usual = FIRST_CHAINS / 2 if 0 < keep < FIRST_CHAINS / 2 else FIRST_CHAINS
+        self.first_chains = int(max(64, min(usual, self.most_chains, affordable)))
         self.first_survey = Survey(problem, max(keep, self.first_chains), self.first_chains)
         self.runs: list[Population] = []
-        self.sizes: list[int] = []
+        self.sizes: list[int] = []  # of each run, its chains
+        self.weights: list[float] = []  # and its plain draws, if it makes any
         self.cost = 0.0  # evaluations a chain, in the next run
         self.draws = 0.0  # of which plain draws
 
@@ -107,7 +109,7 @@ class _Search:
     @property
     def estimate(self) -> Estimate:
         found = [run.estimate if run.arrived else Estimate(0, 0, 0) for run in self.runs]
-        return Estimate.pooled(found, self.sizes)
+        return Estimate.pooled(found, self.weights)
 
     def chains_for(self, relative_error: float) -> float:
         """The further chains that this precision needs, with some to spare."""
@@ -119,7 +121,7 @@ class _Search:
             return None
         survey, share = self.first_survey, 0.25 if self.method != "rejection" else 1
         enough = self.first_chains / 2 if self.method == "splitting" else hits
-        survey.extend(min(FIRST_DRAWS * self.first_chains, share * self.budget.allowance), enough)
+        survey.extend(min(DRAWS * self.first_chains, share * self.budget.allowance), enough)
         if self.method == "splitting":
             return None
         if self.method == "rejection":
@@ -139,9 +141,10 @@ class _Search:
         run = self._run(self.first_chains, survey, patient=self.method == "splitting")
         if run is None:
             raise DynflowError("the budget ended before the observations were matched: raise it")
-        self.runs, self.sizes = [run], [self.first_chains]
+        self._add(run, self.first_chains, survey)
         if survey.trials:
-            self.draws = max(survey.trials / self.first_chains, LATER_DRAWS)
+            sheets = self.mover.tiny_share > 0.4
+            self.draws = max(survey.trials / self.first_chains, DRAWS_FOR_SHEETS * sheets)
         self.cost = self.draws + (self.budget.spent - survey.trials) / self.first_chains
         return run.arrived
 
@@ -159,10 +162,16 @@ class _Search:
         run = self._run(size, survey, patient=True)
         if run is None or (not run.arrived and self.budget.left < size):
             return False  # cut short by the budget, which says nothing about the event
-        self.runs.append(run)
-        self.sizes.append(size)
+        if self.runs[0].hurried and run.arrived:  # it only showed the way
+            self.runs, self.sizes, self.weights = [], [], []
+        self._add(run, size, survey)
         self.cost = (self.budget.spent - spent) / size
         return True
+
+    def _add(self, run: Population, chains: int, survey: Survey) -> None:
+        self.runs.append(run)
+        self.sizes.append(chains)
+        self.weights.append(survey.trials or chains)
 
     def _run(self, chains: int, survey: Survey, patient: bool) -> Population | None:
         if not self.problem.observe:
@@ -177,8 +186,8 @@ class _Search:
 
     def harvest(self, n: int) -> tuple[Draws, float]:
         """n unweighted samples, moved apart within the event, and their effective number."""
-        runs = [(run, size) for run, size in zip(self.runs, self.sizes, strict=True) if run.arrived]
-        weights = torch.cat([run.probabilities * size for run, size in runs])
+        runs = [pair for pair in zip(self.runs, self.weights, strict=True) if pair[0].arrived]
+        weights = torch.cat([run.probabilities * weight for run, weight in runs])
         family = torch.cat([run.family * len(runs) + i for i, (run, _) in enumerate(runs)])
         order = family.argsort(stable=True)  # so that resampling keeps as many families as it can
         rows = order[self.problem.resample(weights[order], n)]

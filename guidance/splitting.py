@@ -17,9 +17,9 @@ from dynflow.guidance.problem import LAST_LEVEL, Draws, Problem
 
 PILOT = 1024  # draws in a first batch
 SURVIVAL = 0.2  # the share of the states at one level that should pass the next
-TRAVEL = 3.0  # summed squared jumps of the score's rank at a level; an independent draw is 2
+TRAVEL = 5.0  # summed squared jumps of the score's rank at a level; an independent draw is 2
 MAX_SWEEPS = 40  # a level
-HURRIED_SWEEPS = 4  # a level, while the event looks out of reach
+HURRIED_SWEEPS, HURRIED_SURVIVAL = 4, 0.06  # while the event looks out of reach
 FLOOR = 1e-10  # the search ends at this probability
 
 
@@ -77,6 +77,7 @@ class Population:
     family: Tensor  # of each draw
     shares: Tensor  # of each family, in the unconditioned draws that founded the families
     weight: Tensor | None = None  # of each draw, in any unit; None is equal weights
+    hurried: bool = False  # whether any level on the way was
 
     @property
     def probabilities(self) -> Tensor:
@@ -102,24 +103,26 @@ def climb(mover: Mover, population: Population, chains: int, patient: bool) -> P
         problem.budget.bar.set_postfix_str(f"level at {reached:.0e}", refresh=False)
         rows = problem.resample(population.probabilities, chains)
         seeds = population.draws[rows]
-        level = _next_level(seeds)
+        level = _next_level(seeds, SURVIVAL)
         ahead = _levels_ahead(seeds, level)
         hurried = not patient and reached * SURVIVAL ** (ahead / 2) < FLOOR
         sweeps = HURRIED_SWEEPS if hurried else MAX_SWEEPS
+        level = _next_level(seeds, HURRIED_SURVIVAL) if hurried else level
         seeds, passed = _explore(mover, seeds, population.level, level, sweeps, min(ahead, 8))
         if not (alive := passed > 0).any():
             break
         family, shares = population.family[rows][alive], population.shares
         mass = family.bincount(reached * passed[alive] / chains, minlength=len(shares))
         estimate = Estimate.from_families(mass, shares, founders)
-        population = Population(seeds[alive], level, estimate, family, shares, passed[alive])
+        weight, hurried = passed[alive], hurried or population.hurried
+        population = Population(seeds[alive], level, estimate, family, shares, weight, hurried)
     return population
 
 
-def _next_level(seeds: Draws) -> float:
-    if seeds.inside.double().mean() >= SURVIVAL / 2:
+def _next_level(seeds: Draws, survival: float) -> float:
+    if seeds.inside.double().mean() >= survival / 2:
         return LAST_LEVEL
-    return float(seeds.score.quantile(1 - SURVIVAL, interpolation="lower"))
+    return float(seeds.score.quantile(1 - survival, interpolation="lower"))
 
 
 def _levels_ahead(seeds: Draws, next_level: float) -> float:

@@ -9,7 +9,9 @@ from dynflow.guidance.estimates import Estimate, effective_number
 
 
 def assert_near(outcome, truth):
-    assert abs(np.log(outcome.estimate.value / truth)) < 3.5 * outcome.estimate.relative_error < 0.7
+    assert (
+        abs(np.log(outcome.estimate.value / truth)) < 3.5 * outcome.estimate.relative_error < 0.85
+    )
 
 
 @pytest.mark.parametrize(("level", "method"), [(1.0, "rejection"), (4.3, "splitting")])
