@@ -37,7 +37,7 @@ def draw(axes, system, model):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", metavar="SYSTEM=MODEL")
-    parser.add_argument("--out", default="docs/events-tail.png")
+    parser.add_argument("--out", default="docs/figures/events-tail.png")
     options = parser.parse_args()
     figure = Figure(figsize=(4 * len(options.models), 3.4), layout="constrained")
     panels = figure.subplots(1, len(options.models), squeeze=False)[0]

@@ -44,11 +44,12 @@ class Outcome:
 def sample(problem: Problem, n: int, method: str = "auto") -> Outcome:
     """n samples of p(x | event, observations), or an error that says how near they came."""
     search = _Search(problem, method, EVALUATIONS + EVALUATIONS_A_SAMPLE * n, keep=n)
-    if survey := search.survey(hits=n, affordable=PATIENCE / 2 + REJECTION_A_SAMPLE * n):
-        if survey.hits < n:
-            raise DynflowError(search.too_rare_to_reject(survey, n))
+    survey = search.survey(hits=n, affordable=PATIENCE / 2 + REJECTION_A_SAMPLE * n)
+    if survey and survey.hits >= n:
         estimate, draws = survey.estimate, Draws.concat(survey.found)[:n]
         return Outcome(estimate, estimate.interval, "rejection", draws, n)
+    if survey:
+        raise DynflowError(search.too_rare_to_reject(survey, n))
     reserve = min(n * MAX_SWEEPS / 2, problem.budget.left / 4)
     if not search.first_run():
         raise DynflowError(search.outcome().failure)
@@ -116,22 +117,25 @@ class _Search:
         return 1.3 * self.chains * ((self.estimate.relative_error / relative_error) ** 2 - 1)
 
     def survey(self, hits: int, affordable: float) -> Survey | None:
-        """Draw plainly. Returns the draws if that is the method, and None to go on to chains."""
+        """Draw plainly until there are so many hits, if they take under `affordable` draws.
+
+        Returns the draws, even if the budget ended first, or None to go on to chains.
+        """
         if self.problem.observe:
             return None
-        survey, share = self.first_survey, 0.25 if self.method != "rejection" else 1
+        survey, trials = self.first_survey, DRAWS * self.first_chains
         enough = self.first_chains / 2 if self.method == "splitting" else hits
-        survey.extend(min(DRAWS * self.first_chains, share * self.budget.allowance), enough)
+        survey.extend(min(trials, self.budget.allowance / 4), enough)
         if self.method == "splitting":
             return None
         if self.method == "rejection":
             survey.extend(math.inf if self.budget.limited else PATIENCE, hits=1)
             affordable = math.inf if self.budget.limited else 100 * self.evaluations
-        needed = hits / survey.estimate.value if survey.hits else math.inf
-        if survey.hits >= hits or needed < min(affordable, survey.trials + 0.8 * self.budget.left):
+        if self.keep:  # fewer hits still give a probability, but not the samples
+            affordable = min(affordable, survey.trials + 0.8 * self.budget.left)
+        if survey.hits >= hits or hits * survey.trials < affordable * survey.hits:
             survey.extend(math.inf, hits)
-            if survey.hits >= hits:
-                return survey
+            return survey
         return survey if self.method == "rejection" else None
 
     def first_run(self) -> bool:
@@ -224,7 +228,8 @@ class _Search:
         bound = f"its probability under the model is below {survey.estimate.interval[1]:.2g}"
         found = f"only {survey.hits:,} of {survey.trials:,} draws were in the event, not {n:,}"
         cause = found if survey.hits else self._missed(survey.misses)
-        return f"{cause}, and {bound}: leave method out, or raise the budget"
+        remedy = "leave method out, or " * (self.method == "rejection") + "raise the budget"
+        return f"{cause}, and {bound}: {remedy}"
 
     def _missed(self, draws: Draws) -> str:
         assert self.problem.event
