@@ -76,8 +76,7 @@ class Coder:
                     "select a smaller region"
                 )
             scale = np.full_like(scale, np.sqrt(np.mean(scale**2)))
-            patterns = eofs.fit((latent / scale).reshape(-1, len(active)))
-            explained = min(1.0, float((patterns**2).sum() / len(active)))
+            patterns, explained = eofs.fit((latent / scale).reshape(-1, len(active)))
         return cls(
             dims=[str(dim) for dim in array.dims[2:]],
             attrs=plain(array.attrs),

@@ -21,8 +21,12 @@ def needed(seen: np.ndarray, dynamical: bool) -> bool:
     return cells > 1024 if dynamical else cells > 256 or (cells > 16 and steps < 20 * cells)
 
 
-def fit(anomalies: np.ndarray) -> np.ndarray:
-    """Orthogonal patterns (modes, cells) whose amplitudes in (steps, cells) have unit variance."""
+def fit(anomalies: np.ndarray) -> tuple[np.ndarray, float]:
+    """Orthogonal patterns (modes, cells) of (steps, cells), and their share of the variance.
+
+    The first amplitude has unit variance. Weaker modes keep smaller ones, so that a ridge
+    regression trusts them less.
+    """
     anomalies = anomalies[np.isfinite(anomalies).mean(axis=1) >= LEAST_SEEN]
     anomalies = anomalies[:: -(-len(anomalies) // MOST_STEPS)]
     seen = np.isfinite(anomalies)
@@ -37,7 +41,8 @@ def fit(anomalies: np.ndarray) -> np.ndarray:
         patterns = leading @ filled if wide else leading * np.sqrt(powers[:modes, None])
         patterns = patterns / np.sqrt(len(filled))
         filled = np.where(seen, anomalies, amplitudes(filled, patterns) @ patterns)
-    return patterns
+    sizes = np.linalg.norm(patterns, axis=1, keepdims=True)
+    return patterns * np.sqrt(sizes[0] / sizes), float(powers[:modes].sum() / powers.sum())
 
 
 def amplitudes(anomalies: np.ndarray, patterns: np.ndarray) -> np.ndarray:
@@ -47,7 +52,7 @@ def amplitudes(anomalies: np.ndarray, patterns: np.ndarray) -> np.ndarray:
     powers = (patterns**2).sum(axis=1)
     found = products / powers
     share = seen.mean(axis=1)
-    ridge = 1e-2 * powers.min() * np.eye(len(patterns))  # for a pattern that lies in the gap
+    ridge = 1e-3 * powers.min() * np.eye(len(patterns))  # for a pattern that lies in the gap
     for step in np.flatnonzero((share >= LEAST_SEEN) & (share < 1)):
         visible = patterns[:, seen[step]]
         found[step] = np.linalg.solve(visible @ visible.T + ridge, products[step])
