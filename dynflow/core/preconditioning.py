@@ -1,5 +1,6 @@
 """Turning a network into a field whose inputs and targets are of order one at every time."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,15 +12,20 @@ from dynflow.core.rows import per_row
 LEVEL_FEATURES = 3
 
 
+def noise_share(level: Tensor) -> Tensor:
+    """sigma / spread, as a column."""
+    return (level[:, 1:2] + 1) / 2
+
+
 class Preconditioned(nn.Module):
     """v = spread' y + (cross / spread) net(y, level, cond),  with y = x / spread.
 
     The first term is the exact field for standard normal data, so the network learns only how the
-    data differ from that. `level`, (batch, LEVEL_FEATURES), describes the signal-to-noise ratio in
-    the same way on every path.
+    data differ from that. `level`, (batch or 1, LEVEL_FEATURES), describes the signal-to-noise
+    ratio in the same way on every path.
     """
 
-    def __init__(self, net: nn.Module, path: GaussianPath) -> None:
+    def __init__(self, net: Callable[[Tensor, Tensor, Any], Tensor], path: GaussianPath) -> None:
         super().__init__()
         self.net, self.path = net, path
 
@@ -30,5 +36,5 @@ class Preconditioned(nn.Module):
         signal, noise = s.alpha / spread, s.sigma / spread
         level = torch.stack([2 * signal - 1, 2 * noise - 1, noise.log() / 2 + 1], 1)
         y = x / per_row(spread, x)
-        output = self.net(y, level.expand(len(x), -1), cond)
+        output = self.net(y, level, cond)
         return per_row(s.spread_rate, x) * y + per_row(s.cross / spread, x) * output

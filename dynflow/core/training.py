@@ -26,7 +26,7 @@ WARM_UP_STEPS = 30
 DECAY_SHARE = 0.8  # the learning rate falls linearly to zero over this last part of a stage
 
 
-@dataclass(frozen=True)
+@dataclass
 class Budget:
     """Minutes or optimiser steps. Only steps make a run repeatable."""
 
@@ -37,9 +37,9 @@ class Budget:
         if (self.minutes is None) == (self.steps is None):
             raise DynflowError("give a budget as either minutes= or steps=, not both")
         if self.steps is None:
-            positive_number("minutes", self.minutes)
+            self.minutes = positive_number("minutes", self.minutes)
         else:
-            whole_number("steps", self.steps)
+            self.steps = whole_number("steps", self.steps)
 
     @property
     def total(self) -> float:
@@ -93,7 +93,7 @@ def train(
     is set-up time that counts against a budget in minutes.
     """
     identity = f"{identity} {budget} seed={seed}"
-    counters, saved = _Counters(), {}
+    counters, saved = _Counters(), dict[str, Tensor]()
     if budget.steps is None:
         counters.spent = counters.spent_before = min(spent_seconds, budget.total / 2)
     if checkpoint is not None and writable(checkpoint).exists():
@@ -146,10 +146,10 @@ class _Run:
         self, task: Task, counters: _Counters, generator: Generator, saved: dict[str, Tensor]
     ) -> None:
         self.task, self.counters, self.generator = task, counters, generator
-        self.weights = list(task.module.parameters())
+        self.weights: list[Tensor] = list(task.module.parameters())
         self.optimiser = SOAP(self.weights)
         self.average = copy.deepcopy(task.module).eval()
-        self.averaged_weights = list(self.average.parameters())
+        self.averaged_weights: list[Tensor] = list(self.average.parameters())
         self.best = copy.deepcopy(task.module)
         if saved:
             generator.set_state(saved["generator"])

@@ -60,6 +60,7 @@ class UNet1d(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, y: Tensor, level: Tensor, cond: Tensor | None = None) -> Tensor:
+        level = level.expand(len(y), -1)
         embedding = self.embed(level if cond is None else torch.cat([level, cond], 1))
         hidden, skips = self.enter(y.mT) + self.position, []
         for blocks in self.down:

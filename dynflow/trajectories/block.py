@@ -42,6 +42,7 @@ class BlockSize:
     mean: tuple[int, int]
     scale: tuple[int, int]
     flow: tuple[int, int]
+    detail: float = 1  # the flow's highest frequency
     unet: bool = False
     patch_levels: int = 0
 
@@ -86,11 +87,11 @@ class Block(nn.Module):
         outputs = shape[0] * shape[1]
         self.shape, self.path = shape, path
         self.regression = Regression(inputs, outputs, size)
-        net = (
-            UNet1d(*shape, inputs, *size.flow)
-            if size.unet
-            else FlowMLP(outputs, inputs, *size.flow)
-        )
+        net: nn.Module
+        if size.unet:
+            net = UNet1d(*shape, inputs, *size.flow)
+        else:
+            net = FlowMLP(outputs, inputs, *size.flow, detail=size.detail)
         self.flow = Preconditioned(net, path)
         if size.patch_levels:
             self.patches = Patches(inputs, outputs, size.patch_levels)

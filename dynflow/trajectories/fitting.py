@@ -12,27 +12,26 @@ import torch
 import xarray as xr
 from torch import nn
 
-from dynflow.core.errors import DynflowError, unknown, whole_number
+from dynflow.core.errors import whole_number
 from dynflow.core.files import FilePath
 from dynflow.core.loss import named_loss
 from dynflow.core.seeding import initialising, stream
-from dynflow.core.training import Budget, Stage, train
+from dynflow.core.training import Budget, train
 from dynflow.trajectories import holdout, reading
-from dynflow.trajectories.block import BlockSize
+from dynflow.trajectories.block import Block
 from dynflow.trajectories.encoding import Encoding
-from dynflow.trajectories.forecaster import Architecture, Forecaster
-from dynflow.trajectories.learning import E, Lesson
-from dynflow.trajectories.memory import choose_context
-from dynflow.trajectories.patches import levels_for
-from dynflow.trajectories.runs import MANY_RUNS, Runs
+from dynflow.trajectories.forecaster import Forecaster
+from dynflow.trajectories.learning import Lesson
+from dynflow.trajectories.reading.request import names
+from dynflow.trajectories.runs import Runs
 from dynflow.trajectories.settling import choose_settling
+from dynflow.trajectories.sizing import choose_architecture, default_window
 from dynflow.trajectories.surrogate import Surrogate
 
 log = logging.getLogger("dynflow")
 
 DEFAULT_MINUTES = 2
-LONGEST_DEFAULT_WINDOW = 256
-LARGEST_BLOCK = 4096  # values: its error covariance is a full matrix
+SHARES = {"step": (0.2, 0.4), "opening": (0.1, 0.4)}  # of the budget: for the mean, for the flow
 REFERENCE_VALUES = 2**21
 
 
@@ -80,14 +79,13 @@ def fit(
     started = monotonic()
     budget = Budget(DEFAULT_MINUTES if minutes is None and steps is None else minutes, steps)
     objective = named_loss(loss, path)
-    if network not in ("mlp", "unet"):
-        raise unknown("network", network, ["mlp", "unet"])
-    forcing, parameters = (reading.request.names(given) or [] for given in (forcing, parameters))
+    members, seed = whole_number("members", members), whole_number("seed", seed, least=0)
+    forcing, parameters = (names(given) or [] for given in (forcing, parameters))
     record = reading.read(
         data, variables=variables, time=time, samples=samples, keep=[*forcing, *parameters]
     )
-    window = _window(record, window)
-    training, validation = holdout.split(record, whole_number("seed", seed, least=0))
+    window = default_window(record) if window is None else whole_number("window", window)
+    training, validation = holdout.split(record, seed)
     encoding = Encoding.fit(training, forcing=forcing, parameters=parameters)
     reference = _reference(record)
 
@@ -95,100 +93,57 @@ def fit(
         return Runs(encoding.encode(part), encoding.conditions(part))
 
     runs, held_out = standardise(training), standardise(validation)
-    if horizon is None:
-        horizon = window - (context or 0) if network == "unet" else 1
-    if context is None:
-        whole = whole_number("horizon", horizon) >= window > 1
-        context = 0 if whole else choose_context(runs, held_out, stream(seed))
-    architecture = _architecture(runs, context, horizon, window, path, network)
-    for line in reading.describe(record), encoding.describe(), _describe(architecture, window):
-        if line:
-            log.info("%s", line)
+    a = choose_architecture(
+        runs,
+        held_out,
+        stream(seed),
+        window=window,
+        context=context,
+        horizon=horizon,
+        cyclic=encoding.phases > 0,
+        path=path,
+        network=network,
+    )
+    shape = f"Model: window={window} context={a.context} horizon={a.horizon}"
+    log.info("\n".join(filter(None, [reading.describe(record), encoding.describe(), shape])))
 
-    forecasters, lessons, stages = nn.ModuleList(), [], list[Stage]()
-    for member in range(whole_number("members", members)):
-        with initialising(stream(seed, member)):
-            forecaster = Forecaster(architecture)
-        forecasters.append(forecaster)
+    with initialising(stream(seed)):
+        forecasters = [Forecaster(a) for _ in range(members)]
+    lessons, stages = [], []
+    for member, forecaster in enumerate(forecasters):
         own = runs
         if members > 1:
-            own = standardise(holdout.resample(training, seed + member, 4 * (context + horizon)))
-        for name, shares in ("step", (E("S1", 0.25), 0.35)), ("opening", (0.1, E("S2", 0.4))):
-            if block := getattr(forecaster, name, None):
-                lessons.append(Lesson(forecaster, block, own, held_out, window, objective, seed))
-                stages += lessons[-1].stages(name, *shares)
+            shortest = 4 * (a.context + a.horizon)
+            own = standardise(holdout.resample(training, seed + member, shortest))
+        for name, block in reversed(list(forecaster.named_children())):
+            assert isinstance(block, Block)
+            lessons.append(Lesson(forecaster, block, own, held_out, window, objective, seed))
+            stages += lessons[-1].stages(name, *SHARES[name])
 
     settings = asdict(budget) | {"seed": seed, "members": members, "loss": loss, "path": path}
-    settings |= {"network": network, "window": window, "context": context, "horizon": horizon}
-    identity = hashlib.sha256(json.dumps(settings).encode())
-    for tensor in (*runs, *held_out):
-        identity.update(tensor.contiguous().numpy())
-    train(
-        forecasters, stages, budget, seed, checkpoint, identity.hexdigest(), monotonic() - started
-    )
+    settings |= {"network": network, "window": window, "context": a.context, "horizon": a.horizon}
+    identity = _fingerprint(settings, [*runs, *held_out])
+    model = nn.ModuleList(forecasters)
+    train(model, stages, budget, seed, checkpoint, identity, monotonic() - started)
     for lesson in lessons:
         lesson.finish()
-    places = runs.places(0, window).at_most(
-        REFERENCE_VALUES // (window * encoding.size), stream(seed)
-    )
-    for forecaster in forecasters.children():
-        deterministic = context > 0 and forecaster.step.patched
-        if (
-            deterministic
-            and not architecture.conditions
-            and window > 1
-            and len(places.run) >= MANY_RUNS
-        ):
-            windows = runs.history(places, 0, window)
-            forecaster.settling.fill_(choose_settling(forecaster, windows, stream(seed)))
-    return Surrogate(list(forecasters.children()), encoding, window, settings, reference)
+    for forecaster in forecasters:
+        forecaster.settling.fill_(choose_settling(forecaster, runs, window, stream(seed)))
+    return Surrogate(forecasters, encoding, window, settings, reference)
 
 
-def _window(record: xr.Dataset, window: int | None) -> int:
-    if window is not None:
-        return whole_number("window", window)
-    length = record.sizes["time"]
-    if record.sizes["sample"] >= holdout.ENOUGH_RUNS and length <= LONGEST_DEFAULT_WINDOW:
-        return length
-    return max(2, min(60, length // 8))
-
-
-def _architecture(
-    runs: Runs, context: int, horizon: int, window: int, path: str, network: str
-) -> Architecture:
-    size, conditions = runs.states.shape[2], runs.conditions.shape[2]
-    block = whole_number("horizon", horizon) * size
-    if whole_number("context", context, least=0) == 0 and horizon < window:
-        raise DynflowError("with context=0 the model draws a whole window: set horizon=window")
-    if max(block, context * size) > LARGEST_BLOCK:
-        raise DynflowError(
-            f"{max(horizon, context)} steps of {size} values exceed the limit of {LARGEST_BLOCK} "
-            "values at a time: choose fewer variables, or a smaller context= or horizon="
-        )
-
-    def width(least: int) -> int:
-        return max(least, min(512, 4 * block))
-
-    if network == "unet":
-        opening = step = BlockSize((1, 1), (1, 1), (32, 2), unet=True)
-    else:
-        opening = BlockSize((width(64), 3), (width(32), 2), (width(E("OW", 64)), E("OD", 4)))
-        inputs = context * size + (horizon + 1) * conditions
-        levels = levels_for(inputs, int(runs.present.sum()))
-        step = BlockSize((width(64), 3), (width(32), 2), (width(48), 3), patch_levels=levels)
-    return Architecture(size, conditions, context, horizon, path, opening, step)
-
-
-def _describe(a: Architecture, window: int) -> str:
-    if not a.context:
-        return f"Model: draws {a.horizon} steps at once."
-    return f"Model: the next {a.horizon} from the last {a.context} steps; windows of {window}."
+def _fingerprint(settings: dict[str, Any], tensors: list[torch.Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(settings).encode())
+    for tensor in tensors:
+        digest.update(tensor.numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _reference(record: xr.Dataset) -> torch.Tensor:
-    """A bounded part of the data, as netCDF: the first runs, and of very long ones the latest steps."""
+    """A bounded part of the data, as netCDF: the first runs, and their latest steps."""
     per_step = sum(v[0, 0].size for v in record.data_vars.values())
     steps = min(record.sizes["time"], max(2, REFERENCE_VALUES // per_step))
     runs = max(1, REFERENCE_VALUES // (steps * per_step))
     part = record.isel(sample=slice(runs), time=slice(-steps, None)).drop_encoding()
+    part.attrs |= {"training_runs": record.sizes["sample"], "training_steps": record.sizes["time"]}
     return torch.frombuffer(bytearray(part.to_netcdf(engine="netcdf4")), dtype=torch.uint8)

@@ -20,6 +20,7 @@ from dynflow.trajectories.runs import Places, Runs
 class Architecture:
     size: int  # d
     conditions: int  # c
+    periodic: bool  # the linear model follows the cycle whose phase the conditions begin with
     context: int
     horizon: int
     path: str
@@ -28,7 +29,8 @@ class Architecture:
 
     @classmethod
     def from_json(cls, saved: dict) -> "Architecture":
-        return cls(**saved | {part: BlockSize(**saved[part]) for part in ("opening", "step")})
+        parts: dict = {part: BlockSize(**saved[part]) for part in ("opening", "step")}
+        return cls(**saved | parts)
 
     def inputs(self, past: Tensor, conditions: Tensor) -> Tensor:
         """A block's inputs, from the known steps (n, k <= context, d) and its conditions.
@@ -38,10 +40,13 @@ class Architecture:
         """
         n, known = past.shape[:2]
         parts = [past.flatten(1), conditions.flatten(1).expand(n, -1)]
+        if self.periodic:
+            last = past[:, -1] if known else past.new_zeros(n, self.size)
+            parts.append((last[:, :, None] * conditions[:, 1, None, :2]).flatten(1))
         if known < max(self.context, 1):
             missing = max(self.context - 1, 0) - known
             flags = (torch.arange(max(self.context, 1)) == known).to(past).expand(n, -1)
-            parts = [functional.pad(parts[0], (missing * self.size, 0)), parts[1], flags]
+            parts = [functional.pad(parts[0], (missing * self.size, 0)), *parts[1:], flags]
         return torch.cat(parts, 1)
 
     def gather(self, runs: Runs, places: Places, known: int) -> tuple[Tensor, Tensor]:
@@ -93,7 +98,7 @@ class Forecaster(nn.Module):
     def forward(
         self, noise: Tensor, given: Tensor, conditions: Tensor, solve: Solve | None = None
     ) -> Tensor:
-        """States that begin with `given`, (n, k, d), as many as `conditions`, (n or 1, length, c)."""
+        """(n, length, d), from `given`, (n, k, d), and `conditions`, (n or 1, length, c)."""
         a, length = self.architecture, conditions.shape[1]
         skipped = 0 if given.shape[1] else int(self.settling)
 
@@ -134,5 +139,5 @@ class Forecaster(nn.Module):
 
 
 def _around(known: int, horizon: int) -> Tensor:
-    """Offsets of a block's conditions. With nothing known, the first stands in for the one before."""
+    """Offsets of a block's conditions. With no step before it, its first is repeated."""
     return torch.arange(-1, horizon).clamp(min=-known)

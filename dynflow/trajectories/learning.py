@@ -6,9 +6,13 @@ import torch
 from torch import Generator, Tensor, nn
 
 from dynflow.core.errors import DynflowError
+from dynflow.core.likelihood import log_prob
 from dynflow.core.loss import FDMLoss, held_out_loss
-from dynflow.core.rows import pieces
+from dynflow.core.paths import normal_log_prob
+from dynflow.core.preconditioning import Preconditioned
+from dynflow.core.rows import pieces, row_sum
 from dynflow.core.seeding import stream
+from dynflow.core.solvers import ODESolver
 from dynflow.core.training import Stage, Task
 from dynflow.trajectories.block import Block, Regression
 from dynflow.trajectories.forecaster import Forecaster
@@ -18,12 +22,13 @@ from dynflow.trajectories.runs import MANY_RUNS, Places, Runs
 MOST_VALUES = 2**25  # in one block's examples; a random choice of them stands in for more
 LINEAR_VALUES = 2**22
 VALIDATION_ROWS = 8192
+REGRESSION_BATCH = 512
 SHORT_RECORD = 20_000  # examples
 NOISE_FREE = 0.1  # the network's error, over the linear model's
-SOLVER_ERROR = 0.01  # root mean square, in deviations of the residual
-import os
+CLEAR_GAIN = 0.95  # a flow's held-out loss, over that of Gaussian noise
+SOLVER_ERROR = 0.01  # mean, in deviations of the residual
 
-E = lambda k, v: type(v)(os.environ.get(k, v))
+Regimes = list[tuple[Tensor, Tensor]]  # the inputs and values for each count of known steps
 
 
 class Examples(NamedTuple):
@@ -47,36 +52,37 @@ class Lesson:
         loss: FDMLoss,
         seed: int,
     ) -> None:
-        self.architecture = a = forecaster.architecture
+        a = forecaster.architecture
         self.block, self.loss, self.seed = block, loss, seed
-        self.plain = a.opening.unet  # the paper's model is a flow and nothing else
+        self.flow_only = a.opening.unet  # as in the paper
         opening = block is forecaster.opening
         counts = range(max(a.context, 1)) if opening else [a.context]
-        most = MOST_VALUES // (len(counts) * (len(block.centre) + a.horizon * a.size))
+        values_per_place = len(counts) * (len(block.centre) + a.horizon * a.size)
         generator = stream(seed, opening)
 
         def cut(runs: Runs, known: int, most: int) -> tuple[Tensor, Tensor]:
             places = runs.places(known, a.horizon)
             if opening and len(training.states) >= MANY_RUNS:
                 # Runs of an ensemble may be transients: learn only where a window really opens.
-                fits = places.first - known <= runs.states.shape[1] - window
+                fits = places.first - known <= max(0, runs.states.shape[1] - window)
                 places = Places(places.run[fits], places.first[fits]) if fits.any() else places
-            if not len(places.run):
+            if len(places.run) < 2:
                 raise DynflowError(
                     f"too few stretches of {known + a.horizon} steps with no gap to fit and "
                     "validate on: give more data, or a smaller context= or horizon="
                 )
             return a.gather(runs, places.at_most(most, generator), known)
 
-        self.training = [cut(training, known, most) for known in counts]
-        self.validation = [cut(validation, k, VALIDATION_ROWS // len(counts)) for k in counts]
+        self.training = [cut(training, k, MOST_VALUES // values_per_place) for k in counts]
+        self.validation = [cut(validation, k, VALIDATION_ROWS // len(counts) + 2) for k in counts]
         self.rows = sum(len(inputs) for inputs, _ in self.training)
-        self.batch = min(E("FB", 1024), max(32, 2**16 // (a.horizon * a.size)))
-        self._fit_linear()
+        self.short = len(self.training[0][0]) < SHORT_RECORD and not self.flow_only
+        self.batch = 64 if self.flow_only else min(1024, max(64, 2**15 // (a.horizon * a.size)))
+        self._fit_linear(LINEAR_VALUES // values_per_place)
 
     def stages(self, name: str, regression_share: float, flow_share: float) -> list[Stage]:
         flow = Stage(f"{name} flow", flow_share, self._flow_task)
-        if self.plain or not self.block.whitening.any():  # or there is nothing to regress on
+        if self.flow_only or not self.block.whitening.any():  # or there is nothing to regress on
             return [flow]
         return [Stage(f"{name} mean", regression_share, self._regression_task), flow]
 
@@ -85,57 +91,29 @@ class Lesson:
         block = self.block
         if block.patched:
             return
-        features = self._innovations(self.validation).features
-        features = features[torch.randint(len(features), (self.batch // 4,), generator=stream(0))]
-        noise = torch.randn(len(features), *block.shape, generator=stream(self.seed))
-        drawn = noise
-        for steps, finer in zip((0, 2, 4, 8, 16, 32), (2, 4, 8, 16, 32, 64), strict=True):
-            coarse, drawn = drawn, block.solve(noise, features, finer)
-            block.solver_steps.fill_(steps)
-            if (drawn - coarse).square().mean().sqrt() < SOLVER_ERROR:
-                break
-        if self.rows < SHORT_RECORD and not self.plain:
+        if self.flow_only or self._flow_helps():
+            block.solver_steps.fill_(self._enough_solver_steps())
+        if self.short:
             for regime, parts in enumerate(zip(self.training, self.validation, strict=True)):
                 inputs, values = map(torch.cat, zip(*parts, strict=True))
                 features, _, factor = block.linear(inputs, regime)
-                learned = block.regression(features)[0] @ factor.T
-                block.coefficients[regime] = ridge(inputs, values.flatten(1) - learned).coefficients
+                learned = block.regression.mean(features) @ factor.T
+                fit = ridge(inputs, values.flatten(1) - learned)
+                block.coefficients[regime] = fit.coefficients
+                if not learned.any():  # else the networks' outputs are in the old factor's units
+                    block.factor[regime] = error_factor(fit.errors)
 
-    def _fit_linear(self) -> None:
+    def _fit_linear(self, rows: int) -> None:
         block = self.block
-        rows = LINEAR_VALUES // (len(self.training) * (len(block.centre) + block.factor.shape[1]))
         block.centre, block.whitening = whiten(torch.cat([x[:rows] for x, _ in self.training]))
         features = (torch.cat([x for x, _ in self.training]) - block.centre) @ block.whitening
         low, high = features.aminmax(dim=0)
-        block.bounds = torch.stack([low, high]).lerp(torch.stack([high, low]), -0.1)
-        for regime, (inputs, values) in enumerate([] if self.plain else self.training):
+        margin = (high - low) / 10
+        block.bounds = torch.stack([low - margin, high + margin])
+        for regime, (inputs, values) in enumerate([] if self.flow_only else self.training):
             fit = ridge(inputs[:rows], values[:rows].flatten(1))
             block.coefficients[regime] = fit.coefficients
             block.factor[regime] = error_factor(fit.errors)
-
-    def _innovations(self, regimes: list[tuple[Tensor, Tensor]]) -> Examples:
-        parts = [self.block.innovation(x, regime, y) for regime, (x, y) in enumerate(regimes)]
-        return Examples(*map(torch.cat, zip(*parts, strict=True)))
-
-    def _residuals(self, regimes: list[tuple[Tensor, Tensor]]) -> Examples:
-        examples = self._innovations(regimes)
-        parts = pieces(len(examples.features), examples.features.shape[1])
-        residuals = [self.block.residual(*examples.pick(rows))[0] for rows in parts]
-        return Examples(examples.features, torch.cat(residuals))
-
-    def _errors(self, regimes: list[tuple[Tensor, Tensor]]) -> Examples:
-        """What the network's mean leaves of the innovations."""
-        features, innovations = self._innovations(regimes)
-        means = [self.block.regression.mean(features[rows]) for rows in pieces(*features.shape)]
-        return Examples(features, innovations - torch.cat(means))
-
-    def _patch(self) -> None:
-        """Fit patches if the data look noise-free, and use them if they clearly help."""
-        features, errors = self._errors(self.validation)
-        if hasattr(self.block, "patches") and errors.abs().mean() < NOISE_FREE:
-            self.block.patches.fit(*self._errors(self.training), stream(self.seed))
-            left = errors - self.block.patches(features)[0]
-            self.block.patched.fill_(left.abs().median() < 0.3 * errors.abs().median())
 
     def _regression_task(self) -> Task:
         training, validation = self._innovations(self.training), self._innovations(self.validation)
@@ -143,25 +121,28 @@ class Lesson:
         turns = (1 + training.features.square().mean(1)).double().cumsum(0)
 
         def loss(regression: Regression, generator: Generator) -> Tensor:
-            chances = torch.rand(E("RB", 512), generator=generator, dtype=torch.float64)
+            chances = torch.rand(REGRESSION_BATCH, generator=generator, dtype=torch.float64)
             features, targets = training.pick(torch.searchsorted(turns, chances * turns[-1]))
             mean, log_scale = regression(features)
             # Weighting by the scale stops the fit from giving up on hard states (Seitzer 2022).
-            weight = (E("BETA", 1.0) * log_scale.detach()).exp()
+            weight = log_scale.detach().exp()
             return (weight * _surprisal(targets - mean, log_scale)).mean() / weight.mean()
 
         def validate(regression: Regression) -> float:
             mean, log_scale = regression(validation.features)
             return float(_surprisal(validation.targets - mean, log_scale).mean())
 
-        return Task(self.block.regression, loss, validate, E("RLR", 5e-3))
+        return Task(self.block.regression, loss, validate, learning_rate=5e-3)
 
     def _flow_task(self) -> Task | None:
+        if self.short and not self._regression_helps():
+            self.block.regression.mean.silence()
+            self.block.regression.log_scale.silence()
         self._patch()
         if self.block.patched:
             return None
         training, validation = self._residuals(self.training), self._residuals(self.validation)
-        repeated = validation.pick(torch.arange(8 * self.batch) % len(validation.features))
+        repeated = validation.pick(torch.arange(16 * self.batch) % len(validation.features))
 
         def loss(flow: nn.Module, generator: Generator) -> Tensor:
             rows = torch.randint(self.rows, (self.batch,), generator=generator)
@@ -171,13 +152,71 @@ class Lesson:
         def validate(flow: nn.Module) -> float:
             return held_out_loss(self.loss, flow, repeated.targets, repeated.features)
 
-        return Task(self.block.flow, loss, validate, 2e-3 if self.plain else E("FLR", 1e-2))
+        return Task(self.block.flow, loss, validate, 2e-3 if self.flow_only else 1e-2)
+
+    def _patch(self) -> None:
+        """Fit patches if the data look noise-free, and use them if they clearly help."""
+        if not hasattr(self.block, "patches"):
+            return
+        features, errors = self._errors(self.validation)
+        if errors.abs().mean() < NOISE_FREE:
+            self.block.patches.fit(*self._errors(self.training), stream(self.seed))
+            left = errors - self.block.patches(features)[0]
+            self.block.patched.fill_(left.abs().median() < 0.3 * errors.abs().median())
+
+    def _regression_helps(self) -> bool:
+        features, innovations = self._innovations(self.validation)
+        mean, log_scale = self.block.regression(features)
+        linear = _surprisal(innovations, torch.zeros_like(innovations))
+        return self._significant(row_sum(linear - _surprisal(innovations - mean, log_scale)))
+
+    def _flow_helps(self) -> bool:
+        block, solver = self.block, ODESolver("rk4", steps=6)
+        features, residuals = self._residuals(self.validation)
+        flow_loss, gaussian_loss = (
+            held_out_loss(self.loss, field, residuals, features)
+            for field in (block.flow, Preconditioned(lambda y, *_: 0 * y, block.path))
+        )
+        if flow_loss < CLEAR_GAIN * gaussian_loss:
+            return True
+        rows = slice(None, None, 1 + len(features) // (4 * self.batch))
+        features, residuals = features[rows], residuals[rows]
+        flow = log_prob(block.flow, block.path, residuals, features, solver, 2, stream(0)).value
+        return self._significant(flow - row_sum(normal_log_prob(residuals)))
+
+    def _significant(self, gains: Tensor) -> bool:
+        """Whether a gain on the validation data is more than picking the best checkpoint gives."""
+        independent = len(gains) / len(self.validation)  # the regimes reuse the same steps
+        return bool(gains.mean() > 1.5 * gains.std() / independent**0.5)
+
+    def _enough_solver_steps(self) -> int:
+        generator, features = stream(self.seed), self._innovations(self.validation).features
+        features = features[torch.randint(len(features), (self.batch // 4,), generator=generator)]
+        drawn = noise = torch.randn(len(features), *self.block.shape, generator=generator)
+        for steps, finer in (0, 2), (2, 4), (4, 8), (8, 16), (16, 32):
+            coarse, drawn = drawn, self.block.solve(noise, features, finer)
+            if (drawn - coarse).abs().mean() < SOLVER_ERROR:
+                return steps
+        return finer
+
+    def _innovations(self, regimes: Regimes) -> Examples:
+        parts = [self.block.innovation(x, regime, y) for regime, (x, y) in enumerate(regimes)]
+        return Examples(*map(torch.cat, zip(*parts, strict=True)))
+
+    def _errors(self, regimes: Regimes) -> Examples:
+        """What the network's mean leaves of the innovations."""
+        features, innovations = self._innovations(regimes)
+        means = [self.block.regression.mean(features[rows]) for rows in pieces(*features.shape)]
+        return Examples(features, innovations - torch.cat(means))
+
+    def _residuals(self, regimes: Regimes) -> Examples:
+        examples = self._innovations(regimes)
+        parts = pieces(*examples.features.shape)
+        residuals = [self.block.residual(*examples.pick(rows))[0] for rows in parts]
+        return Examples(examples.features, torch.cat(residuals))
 
 
 def _surprisal(error: Tensor, log_scale: Tensor) -> Tensor:
     """Minus the Gaussian log likelihood, but only logarithmic in errors past six deviations."""
     squared = (error / log_scale.exp()).square()
-    return (
-        log_scale
-        + torch.where(squared < 36, squared, 36 + 36 * (squared.clamp(min=36) / 36).log()) / 2
-    )
+    return log_scale + (squared.clamp(max=36) + 36 * (squared / 36).clamp(min=1).log()) / 2

@@ -8,12 +8,13 @@ from torch import Generator, Tensor
 from dynflow.trajectories.linear import ridge, whiten
 from dynflow.trajectories.runs import Places, Runs
 
-CANDIDATES = (1, 2, 3, 4, 6, 8, 12, 16, 24)
+CANDIDATES = (1, 2, 3, 4, 6, 8, 12, 18, 24)
 MOST_INPUTS = 72
 MOST_ROWS = 12_000
 RANDOM_FEATURES = 256
-DETERMINISTIC = math.log(0.05)  # a nonlinear error this far below the linear one leaves nothing
-CLEAR_GAIN = 0.05  # in log error
+DETERMINISTIC = 0.25  # of the linear model's root error: a twentieth of the error itself
+ROUNDING = 3e-3  # the root error of a variable that is exactly linear
+SMALL_GAIN = 0.002  # in log error: not worth a longer context, however certain
 
 
 def choose_context(training: Runs, validation: Runs, generator: Generator) -> int:
@@ -21,39 +22,42 @@ def choose_context(training: Runs, validation: Runs, generator: Generator) -> in
 
     A linear model of a nonlinear system gains from lags that the system does not have. So where
     a nonlinear regression clearly wins on the validation data, it decides. Elsewhere a linear
-    autoregression does, by the Hannan-Quinn criterion.
+    autoregression does, by Akaike's criterion.
     """
     size, steps = training.states.shape[2], int(training.present.sum())
-    streaks = training.streak
-    candidates = [
+    streaks, held_streaks = training.streak, validation.streak
+    longer = [
         k
         for k in CANDIDATES[1:]
         if k * size <= min(MOST_INPUTS, steps / 8)
         and 2 * (streaks > k).sum() >= steps
-        and (validation.streak > k).sum() >= 8
+        and (held_streaks > k).sum() >= 8
     ]
-    if not candidates:
+    if not longer:
         return 1
     parts = [
-        (runs, runs.places(candidates[-1], 1).at_most(MOST_ROWS, generator))
+        (runs, runs.places(longer[-1], 1).at_most(MOST_ROWS, generator))
         for runs in (training, validation)
     ]
     criterion, linear, nonlinear = {}, {}, {}
-    for k in [1, *candidates]:
+    for k in [1, *longer]:
         (x, y), (x_held, y_held) = (_examples(runs, places, k) for runs, places in parts)
         fit = ridge(x, y)
         errors, held_errors = y - fit.predict(x), y_held - fit.predict(x_held)
-        penalty = fit.freedom.mean() * math.log(math.log(len(x))) / len(x)
-        criterion[k] = float(errors.square().mean(0).add(1e-12).log().mean() / 2 + penalty)
+        volume = torch.logdet(errors.T @ errors / len(x) + 1e-12 * torch.eye(size))
+        criterion[k] = float(volume / 2 + fit.freedom.sum() / len(x)) / size
 
         features, held_features = _random_features(x, x_held, generator)
         missed = held_errors - ridge(features, errors).predict(held_features)
-        linear[k], nonlinear[k] = _log_size(held_errors).mean(), _log_size(missed).mean()
-        if (_log_size(missed) - _log_size(held_errors)).max() < DETERMINISTIC:
+        # The root of the error, so that a few rare states do not decide.
+        linear[k], nonlinear[k] = (e.abs().add(1e-6).sqrt() for e in (held_errors, missed))
+        if (nonlinear[k].mean(0) < DETERMINISTIC * linear[k].mean(0) + ROUNDING).all():
             return k
-    if min(nonlinear.values()) < min(linear.values()) - CLEAR_GAIN:
-        return min(k for k in nonlinear if nonlinear[k] <= min(nonlinear.values()) + CLEAR_GAIN)
-    return min(k for k in criterion if criterion[k] <= min(criterion.values()) + 0.002)
+
+    best_linear, best = (min(errors.values(), key=_size) for errors in (linear, nonlinear))
+    if _clearly_worse(best_linear, best, standard_errors=3):
+        return min(k for k in nonlinear if not _clearly_worse(nonlinear[k], best, 1))
+    return min(k for k in criterion if criterion[k] <= min(criterion.values()) + SMALL_GAIN)
 
 
 def _examples(runs: Runs, places: Places, context: int) -> tuple[Tensor, Tensor]:
@@ -69,6 +73,11 @@ def _random_features(x: Tensor, held: Tensor, generator: Generator) -> list[Tens
     return [(((v - centre) @ whitening).asinh() @ directions + phases).cos() for v in (x, held)]
 
 
-def _log_size(errors: Tensor) -> Tensor:
-    """Per variable. A low power of the error, so that a few rare states do not decide."""
-    return 2 * errors.abs().add(1e-6).sqrt().mean(0).log()
+def _size(root_errors: Tensor) -> float:
+    return float(root_errors.mean(0).log().mean())
+
+
+def _clearly_worse(these: Tensor, best: Tensor, standard_errors: float) -> bool:
+    """A paired test on two models' root errors, each (rows, d)."""
+    excess = 2 * ((these - best) / best.mean(0)).mean(1)
+    return bool(excess.mean() > SMALL_GAIN + standard_errors * excess.std() / len(excess) ** 0.5)

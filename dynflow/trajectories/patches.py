@@ -6,7 +6,9 @@ removes most of it, in closed form.
 """
 
 import math
+from functools import reduce
 from itertools import combinations_with_replacement
+from operator import mul
 
 import torch
 from torch import Generator, Tensor, nn
@@ -117,4 +119,4 @@ class Patches(nn.Module):
     def _terms(self, features: Tensor, frame: Tensor) -> Tensor:
         local = ((features - frame[:, :-1]) / frame[:, -1:]).T
         factors = torch.cat([torch.ones_like(local[:1]), local])
-        return math.prod(factors.index_select(0, row) for row in self.factors).T.contiguous()  # type: ignore[attr-defined]
+        return reduce(mul, (factors.index_select(0, row) for row in self.factors)).T.contiguous()

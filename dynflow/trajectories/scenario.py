@@ -54,7 +54,8 @@ class Scenario:
         leading = int(states[0].isfinite().all(1).cumprod(0).sum())
         length = _length(length, lead, window, last, leading, states.shape[1])
 
-        known = leading if exact else 0
+        # A whole-window model cannot start from given steps: it has to match them.
+        known = leading if exact and forecasters[0].architecture.context else 0
         observed = None
         if last > known:
             observed = {
@@ -107,7 +108,7 @@ class Scenario:
                 states[rows] = forecaster(noise[rows, 1:], known[rows], self.conditions, solve)
         values = self.encoding.decode(states, self.frame)
         for name, given in self.known_values.items():  # as given, with no rounding on the way
-            head = given.expand(len(noise), *given.shape)
+            head = given.where(given.isfinite(), values[name][:, : len(given)])
             values[name] = torch.cat([head, values[name][:, len(given) :]], 1)
         return values
 

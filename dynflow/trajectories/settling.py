@@ -9,6 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from dynflow.trajectories.forecaster import Forecaster
+from dynflow.trajectories.runs import Runs
 
 MOST_STEPS = 48
 TRIALS = 8192
@@ -16,9 +17,16 @@ MOST_VALUES = 2**23
 BINS = 64
 
 
-def choose_settling(forecaster: Forecaster, windows: Tensor, generator: Generator) -> int:
-    """The discarded steps after which free runs best resemble real `windows`, (n, window, d)."""
-    _, window, size = windows.shape
+def choose_settling(forecaster: Forecaster, runs: Runs, window: int, generator: Generator) -> int:
+    """The discarded steps after which the model's free runs best resemble the real `runs`."""
+    a = forecaster.architecture
+    if not (a.context and forecaster.step.patched) or a.conditions or window < 2:
+        return 0
+    size = a.size
+    places = runs.places(0, window).at_most(MOST_VALUES // (window * size), generator)
+    if len(places.run) < 16 * BINS:
+        return 0
+    windows = runs.history(places, 0, window)
     length = window + MOST_STEPS
     trials = max(BINS, min(TRIALS, MOST_VALUES // (length * size)))
     noise = torch.randn(trials, forecaster.noise_steps(0, length), size, generator=generator)

@@ -53,7 +53,7 @@ class Surrogate:
     @cached_property
     def reference(self) -> xr.Dataset:
         """A bounded part of the training data, for baselines and for counting events."""
-        content = memoryview(self.reference_netcdf.numpy())
+        content = self.reference_netcdf.numpy().data
         return xr.load_dataset(content, engine="netcdf4", decode_timedelta=False)
 
     def sample(
@@ -90,7 +90,7 @@ class Surrogate:
             observation_std: The error of the given values, by variable.
         """
         drivers = {"forcing": forcing, "parameters": parameters, "start": start}
-        search = {"method": method, "evaluations": evaluations, "minutes": minutes}
+        search: dict[str, Any] = {"method": method, "evaluations": evaluations, "minutes": minutes}
         search |= {"seed": whole_number("seed", seed, least=0), "observation_std": observation_std}
         scenarios = self._scenarios(given, length, lead, observation_std, drivers)
         values = whole_number("n", n) * sum(s.length for s in scenarios) * self._values_per_step
