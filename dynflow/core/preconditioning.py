@@ -38,3 +38,8 @@ class Preconditioned(nn.Module):
         y = x / per_row(spread, x)
         output = self.net(y, level, cond)
         return per_row(s.spread_rate, x) * y + per_row(s.cross / spread, x) * output
+
+
+def gaussian_field(path: GaussianPath) -> Preconditioned:
+    """The exact field for standard normal data."""
+    return Preconditioned(lambda y, level, cond: torch.zeros_like(y), path)

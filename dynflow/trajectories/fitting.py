@@ -18,13 +18,12 @@ from dynflow.core.loss import named_loss
 from dynflow.core.seeding import initialising, stream
 from dynflow.core.training import Budget, train
 from dynflow.trajectories import holdout, reading
-from dynflow.trajectories.block import Block
 from dynflow.trajectories.encoding import Encoding
 from dynflow.trajectories.forecaster import Forecaster
 from dynflow.trajectories.learning import Lesson
 from dynflow.trajectories.reading.request import names
 from dynflow.trajectories.runs import Runs
-from dynflow.trajectories.settling import choose_settling
+from dynflow.trajectories.settling import try_settling
 from dynflow.trajectories.sizing import choose_architecture, default_window
 from dynflow.trajectories.surrogate import Surrogate
 
@@ -115,8 +114,8 @@ def fit(
         if members > 1:
             shortest = 4 * (a.context + a.horizon)
             own = standardise(holdout.resample(training, seed + member, shortest))
-        for name, block in reversed(list(forecaster.named_children())):
-            assert isinstance(block, Block)
+        for name in SHARES if a.context else ["opening"]:
+            block = getattr(forecaster, name)
             lessons.append(Lesson(forecaster, block, own, held_out, window, objective, seed))
             stages += lessons[-1].stages(name, *SHARES[name])
 
@@ -128,7 +127,7 @@ def fit(
     for lesson in lessons:
         lesson.finish()
     for forecaster in forecasters:
-        forecaster.settling.fill_(choose_settling(forecaster, runs, window, stream(seed)))
+        try_settling(forecaster, runs, window, stream(seed))
     return Surrogate(forecasters, encoding, window, settings, reference)
 
 

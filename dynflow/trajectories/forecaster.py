@@ -10,8 +10,10 @@ from torch.nn import functional
 from dynflow.core.errors import DynflowError
 from dynflow.core.likelihood import Likelihood
 from dynflow.core.paths import PATHS
+from dynflow.core.preconditioning import gaussian_field
 from dynflow.core.rollout import rollout
 from dynflow.core.rows import pieces
+from dynflow.trajectories.atlas import Atlas
 from dynflow.trajectories.block import Block, BlockSize, Solve
 from dynflow.trajectories.runs import Places, Runs
 
@@ -63,7 +65,7 @@ class Forecaster(nn.Module):
     With no context there is only the opening, and it draws the whole window.
     """
 
-    settling: Tensor  # steps that a free run takes and discards, to reach the model's own climate
+    settling: Tensor  # steps that a free run discards after a start from `atlas`; see settling.py
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -78,6 +80,7 @@ class Forecaster(nn.Module):
         self.opening = block(0, max(a.context, 1), a.opening)
         if a.context:
             self.step = block(a.context, 1, a.step)
+        self.atlas = Atlas()
         self.register_buffer("settling", torch.zeros((), dtype=torch.int64))
 
     def block_after(self, known: int) -> tuple[Block, int]:
@@ -101,6 +104,11 @@ class Forecaster(nn.Module):
         """(n, length, d), from `given`, (n, k, d), and `conditions`, (n or 1, length, c)."""
         a, length = self.architecture, conditions.shape[1]
         skipped = 0 if given.shape[1] else int(self.settling)
+        if skipped:
+            first, noise = noise[:, :1], noise[:, 1:]
+            if solve:
+                first = solve(gaussian_field(self.path), first, first[:, 0, :0])
+            given = self.atlas(first[:, 0])[:, None]
 
         def context(steps: Sequence[Tensor]) -> Tensor:
             return torch.stack(list(steps[-a.context :]), 1) if steps else given

@@ -9,7 +9,7 @@ from dynflow.core.errors import DynflowError
 from dynflow.core.likelihood import log_prob
 from dynflow.core.loss import FDMLoss, held_out_loss
 from dynflow.core.paths import normal_log_prob
-from dynflow.core.preconditioning import Preconditioned
+from dynflow.core.preconditioning import gaussian_field
 from dynflow.core.rows import pieces, row_sum
 from dynflow.core.seeding import stream
 from dynflow.core.solvers import ODESolver
@@ -26,7 +26,8 @@ REGRESSION_BATCH = 512
 SHORT_RECORD = 20_000  # examples
 NOISE_FREE = 0.1  # the network's error, over the linear model's
 CLEAR_GAIN = 0.95  # a flow's held-out loss, over that of Gaussian noise
-SOLVER_ERROR = 0.01  # mean, in deviations of the residual
+# Mean errors in deviations of the residual. An opening is drawn once, so it can afford more.
+OPENING_SOLVER_ERROR, STEP_SOLVER_ERROR = 0.003, 0.015
 
 Regimes = list[tuple[Tensor, Tensor]]  # the inputs and values for each count of known steps
 
@@ -56,6 +57,7 @@ class Lesson:
         self.block, self.loss, self.seed = block, loss, seed
         self.flow_only = a.opening.unet  # as in the paper
         opening = block is forecaster.opening
+        self.solver_error = OPENING_SOLVER_ERROR if opening else STEP_SOLVER_ERROR
         counts = range(max(a.context, 1)) if opening else [a.context]
         values_per_place = len(counts) * (len(block.centre) + a.horizon * a.size)
         generator = stream(seed, opening)
@@ -175,7 +177,7 @@ class Lesson:
         features, residuals = self._residuals(self.validation)
         flow_loss, gaussian_loss = (
             held_out_loss(self.loss, field, residuals, features)
-            for field in (block.flow, Preconditioned(lambda y, *_: 0 * y, block.path))
+            for field in (block.flow, gaussian_field(block.path))
         )
         if flow_loss < CLEAR_GAIN * gaussian_loss:
             return True
@@ -195,7 +197,7 @@ class Lesson:
         drawn = noise = torch.randn(len(features), *self.block.shape, generator=generator)
         for steps, finer in (0, 2), (2, 4), (4, 8), (8, 16), (16, 32):
             coarse, drawn = drawn, self.block.solve(noise, features, finer)
-            if (drawn - coarse).abs().mean() < SOLVER_ERROR:
+            if (drawn - coarse).abs().mean() < self.solver_error:
                 return steps
         return finer
 

@@ -6,12 +6,11 @@ removes most of it, in closed form.
 """
 
 import math
-from functools import reduce
-from itertools import combinations_with_replacement
-from operator import mul
 
 import torch
 from torch import Generator, Tensor, nn
+
+from dynflow.trajectories.polynomials import monomials
 
 MOST_TERMS = 100
 MOST_LEVELS = 10
@@ -43,14 +42,12 @@ class Patches(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, levels: int) -> None:
         super().__init__()
-        self.levels, boxes = levels, 2**levels
-        # Each term is a product of `degree` factors from (1, u_1, ..., u_inputs).
-        factors = combinations_with_replacement(range(inputs + 1), degree_for(inputs) or 1)
-        self.factors = torch.tensor(list(factors)).T
+        self.levels, self.degree = levels, degree_for(inputs) or 1
+        boxes, terms = 2**levels, math.comb(inputs + self.degree, inputs)
         self.register_buffer("axis", torch.zeros(boxes, dtype=torch.int64))  # by node, from 1
         self.register_buffer("threshold", torch.zeros(boxes))
         self.register_buffer("frame", torch.ones(boxes, inputs + 1))  # centre and radius
-        self.register_buffer("coefficients", torch.zeros(boxes, outputs, self.factors.shape[1]))
+        self.register_buffer("coefficients", torch.zeros(boxes, outputs, terms))
         self.register_buffer("errors", torch.ones(boxes, 2, outputs))  # largest before, mean after
 
     @torch.no_grad()  # too small a correction to matter to a gradient
@@ -68,7 +65,7 @@ class Patches(nn.Module):
         counts = box.bincount(minlength=2**self.levels).tolist()
         for index, rows in enumerate(box.argsort(stable=True).split(counts)):
             if len(rows):
-                rows = rows[: 4 * ROWS_PER_TERM * self.factors.shape[1]]
+                rows = rows[: 4 * ROWS_PER_TERM * self.coefficients.shape[2]]
                 self._fit_box(index, features[rows], errors[rows].double())
             else:
                 self.errors[index] = errors.abs().mean(0)
@@ -117,6 +114,4 @@ class Patches(nn.Module):
         return node - 2**self.levels
 
     def _terms(self, features: Tensor, frame: Tensor) -> Tensor:
-        local = ((features - frame[:, :-1]) / frame[:, -1:]).T
-        factors = torch.cat([torch.ones_like(local[:1]), local])
-        return reduce(mul, (factors.index_select(0, row) for row in self.factors)).T.contiguous()
+        return monomials((features - frame[:, :-1]) / frame[:, -1:], self.degree)

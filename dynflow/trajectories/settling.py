@@ -1,46 +1,68 @@
-"""Letting generated openings settle onto the attractor of a deterministic system.
+"""Opening a noise-free system on an attractor that is thinner than a flow resolves.
 
-An attractor can be far thinner than a flow resolves, and a start just off it behaves wrongly for
-a while. Running some steps and discarding them cures that, but only if the data are stationary.
-So the data decide.
+A start just off such an attractor behaves wrongly for a while. The cure is to start some steps
+early, from an atlas of the attractor, and to discard those steps. The data do not reach back that
+far, so each real opening borrows the past of the states that are most like it later in the data.
 """
 
 import torch
+from scipy.spatial import KDTree
 from torch import Generator, Tensor
 
+from dynflow.trajectories.atlas import Atlas
 from dynflow.trajectories.forecaster import Forecaster
+from dynflow.trajectories.linear import whiten
 from dynflow.trajectories.runs import Runs
 
-MOST_STEPS = 48
+SETTLING_STEPS = 30
+LARGEST_STATE = 6
+FEWEST_STATES, MOST_STATES = 100_000, 1_000_000
+MOST_OPENINGS = 32_768
+ANALOGUES = 16
 TRIALS = 8192
-MOST_VALUES = 2**23
+COMPARED_STEPS = 64
 BINS = 64
+CLEARLY_BETTER = 0.7
 
 
-def choose_settling(forecaster: Forecaster, runs: Runs, window: int, generator: Generator) -> int:
-    """The discarded steps after which the model's free runs best resemble the real `runs`."""
+def try_settling(forecaster: Forecaster, runs: Runs, window: int, generator: Generator) -> None:
+    """Let the forecaster open this way if its free runs then clearly resemble `runs` better."""
     a = forecaster.architecture
-    if not (a.context and forecaster.step.patched) or a.conditions or window < 2:
-        return 0
-    size = a.size
-    places = runs.places(0, window).at_most(MOST_VALUES // (window * size), generator)
-    if len(places.run) < 16 * BINS:
-        return 0
-    windows = runs.history(places, 0, window)
-    length = window + MOST_STEPS
-    trials = max(BINS, min(TRIALS, MOST_VALUES // (length * size)))
-    noise = torch.randn(trials, forecaster.noise_steps(0, length), size, generator=generator)
-    runs = forecaster(noise, windows[:1, :0].expand(trials, -1, -1), torch.zeros(1, length, 0))
+    simple = (a.context, a.horizon, a.conditions) == (1, 1, 0) and a.size <= LARGEST_STATE
+    if not (simple and forecaster.step.patched and window > 1):
+        return
+    later = runs.places(SETTLING_STEPS, 1).at_most(MOST_STATES, generator)
+    openings = runs.places(0, window).at_most(MOST_OPENINGS, generator)
+    if len(later.run) < FEWEST_STATES or len(openings.run) < TRIALS // 4:
+        return
+    windows = runs.history(openings, 0, min(window, COMPARED_STEPS))
+    before = _mismatch(forecaster, windows, generator)
 
+    centre, whitening = whiten(windows[:, 0])
+    tree = KDTree(((runs.states[later] - centre) @ whitening).numpy())
+    nearest = torch.from_numpy(
+        tree.query(((windows[:, 0] - centre) @ whitening).numpy(), ANALOGUES)[1]
+    )
+    pasts = runs.states[later.run[nearest], later.first[nearest] - SETTLING_STEPS].flatten(0, 1)
+    forecaster.atlas.fit((pasts - centre) @ whitening, generator)
+    colouring = torch.linalg.pinv(whitening)
+    forecaster.atlas.centres = forecaster.atlas.centres @ colouring + centre
+    forecaster.atlas.axes = forecaster.atlas.axes @ colouring
+    forecaster.settling.fill_(SETTLING_STEPS)
+    if not _mismatch(forecaster, windows, generator) < CLEARLY_BETTER * before:
+        forecaster.atlas = Atlas()
+        forecaster.settling.zero_()
+
+
+def _mismatch(forecaster: Forecaster, windows: Tensor, generator: Generator) -> float:
+    """The summed squared Hellinger distances between summaries of real windows and free runs."""
+    _, length, size = windows.shape
+    noise = torch.randn(TRIALS, forecaster.noise_steps(0, length), size, generator=generator)
+    drawn = forecaster(noise, torch.zeros(TRIALS, 0, size), torch.zeros(1, length, 0))
     real = _summaries(windows)
     edges = real.quantile(torch.arange(1, BINS) / BINS, dim=1).T.contiguous()
-    expected = _shares(real, edges)
-    mismatch = {}
-    for steps in range(0, MOST_STEPS + 1, 2):
-        found = _shares(_summaries(runs[:, steps : steps + window]), edges)
-        mismatch[steps] = float((found.sqrt() - expected.sqrt()).square().sum())
-    best = min(mismatch, key=mismatch.__getitem__)
-    return best if mismatch[best] < 0.7 * mismatch[0] else 0
+    found, expected = _shares(_summaries(drawn), edges), _shares(real, edges)
+    return float((found.sqrt() - expected.sqrt()).square().sum())
 
 
 def _summaries(windows: Tensor) -> Tensor:
