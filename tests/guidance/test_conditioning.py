@@ -139,3 +139,21 @@ def test_guidance_runs_on_every_kind_of_model_and_reports_its_fraction(record, k
 def test_mistakes(model, keys, message):
     with pytest.raises(DynflowError, match=message):
         model.sample(5, **keys)
+
+
+def test_cases_with_different_histories_keep_their_own_times(model, record, tmp_path):
+    cases = [
+        history(record, x).drop_vars("time") for x in ([0, 1, 1], [1, np.nan, 0], [1, 0, np.nan])
+    ]
+    given = xr.concat(cases, "sample").assign_coords(time=record.time[:3])
+    model.sample(20, given=given, lead=2).to_netcdf(tmp_path / "cases.nc")
+    samples = xr.load_dataset(tmp_path / "cases.nc")
+    assert samples.x.notnull().sum("time").values.tolist() == [[5] * 20, [5] * 20, [4] * 20]
+    np.testing.assert_array_equal(samples.valid_time[0], record.time[:5])
+    assert samples.method.values.tolist() == ["plain", "tempering", "plain"]
+
+
+def test_an_event_without_a_lead_covers_the_gaps_and_what_follows(model, record):
+    given = history(record, [3, np.nan, 0, 0])
+    x = model.sample(50, given=given, length=6, event="x[0] > 2 and x[-1] < 0").x
+    assert (x[:, 1] > 2).all() and (x[:, 5] < 0).all() and (x[:, 2:4] == 0).all()
