@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from dynflow.core.errors import positive_number, unknown, whole_number
+from dynflow.core.errors import DynflowError, positive_number, unknown, whole_number
 from dynflow.core.files import write_netcdf
 from dynflow.core.loss import named_loss
 from dynflow.experiments.report import output_folder, save_figure, table
@@ -65,6 +65,8 @@ def run(
     training = simulate(system, n, seed=seed)
     tests = [constraint(system, simulate(system, n, seed=seed + 1 + k)) for k in range(TEST_SETS)]
     event_tests = [test[test > 0] for test in tests]
+    if min(map(len, event_tests)) < 2:
+        raise DynflowError(f"n={n} leaves a test set with hardly any event: raise it")
     folder = output_folder(out)
 
     def row(name: str, method: str, plain: Sets, events: Sets) -> list[str]:
@@ -103,19 +105,17 @@ def run(
         figure = _figure(system, training, samples, events)
         save_figure(figure, folder / f"{loss}.png")
 
-    # A floor compares true samples, as many as the model drew, with test sets that exclude them.
-    random = np.random.default_rng(seed)
+    # A floor draws up to as many true samples as the model did, from the other test sets.
+    random, pool = np.random.default_rng(seed), np.concatenate(event_tests)
 
     def others(sets: Sets, count: int) -> Sets:
-        return [
-            random.choice(np.concatenate([*sets[:k], *sets[k + 1 :]]), count)
-            for k in range(TEST_SETS)
-        ]
+        pools = (np.concatenate([*sets[:k], *sets[k + 1 :]]) for k in range(TEST_SETS))
+        return [random.permutation(pool)[:count] for pool in pools]
 
-    for count in filter(None, (event_samples, guided_samples)):
-        rows.append(
-            row("Floor: true system", f"{count} true", others(tests, n), others(event_tests, count))
-        )
+    for wanted in filter(None, (event_samples, guided_samples)):
+        count = min(wanted, len(pool) - max(map(len, event_tests)))
+        floor = others(tests, n), others(event_tests, count)
+        rows.append(row("Floor: true system", f"{count} true", *floor))
     notes.append(f"True system: P(E) = {np.mean(np.concatenate(tests) > 0):.4f}, for E: {event}")
     return "\n".join([table(rows), "", *notes, f"Models, samples and figures: {folder}"])
 

@@ -47,6 +47,9 @@ class FlowMLP(nn.Module):
         self.phases = nn.Parameter(2 * math.pi * torch.rand(width))
         self.layers = MLP(width + size + LEVEL_FEATURES + conditions, size, width, depth)
 
+    def silence(self) -> None:
+        self.layers.silence()
+
     def forward(self, y: Tensor, level: Tensor, cond: Tensor | None = None) -> Tensor:
         flat = y.flatten(1)
         angles = functional.linear(flat, self.directions * self.frequencies[:, None], self.phases)

@@ -56,6 +56,9 @@ class UNet1d(nn.Module):
         self.down = nn.ModuleList([blocks(a, a), blocks(a, b), blocks(b, c)])
         self.up = nn.ModuleList([blocks(c + c, c), blocks(c + b, b), blocks(b + a, a)])
         self.leave = nn.Conv1d(width, variables, 3, padding=1)
+        self.silence()
+
+    def silence(self) -> None:
         for parameter in self.leave.parameters():
             nn.init.zeros_(parameter)
 

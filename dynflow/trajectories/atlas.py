@@ -9,8 +9,9 @@ from torch import Generator, Tensor, nn
 
 from dynflow.trajectories.polynomials import monomials
 
-POINTS_PER_CHART = 96
-FEWEST_POINTS, MOST_POINTS = 24, 192
+# Points in a chart, beyond the terms of its longest quadratic. Smaller charts measured better.
+USUAL_SPARE_POINTS, FEWEST_SPARE_POINTS = 14, 4
+MOST_POINTS = 64
 QUANTILES = 17
 RIDGE = 1e-6
 
@@ -80,14 +81,15 @@ class Atlas(nn.Module):
 
 def _cluster(points: Tensor) -> Tensor:
     """Each point's chart, by a few rounds of k-means that drop the charts with too few points."""
-    centres = points[: len(points) // POINTS_PER_CHART]
+    terms = math.comb(points.shape[1] + 1, 2)
+    centres = points[: len(points) // (terms + USUAL_SPARE_POINTS)]
     for moving in True, True, False, False:
         tree = KDTree(centres.numpy())
         chart = torch.from_numpy(tree.query(points.numpy(), workers=torch.get_num_threads())[1])
         counts = chart.bincount(minlength=len(centres))
         if moving:
             centres = torch.zeros_like(centres).index_add(0, chart, points) / counts[:, None]
-        centres = centres[counts >= FEWEST_POINTS]
+        centres = centres[counts >= terms + FEWEST_SPARE_POINTS]
     return chart
 
 

@@ -28,6 +28,7 @@ from dynflow.trajectories.patches import Patches
 # (field, noise (n, horizon, d), cond) -> residual: takes the place of a block's own ODE solve.
 Solve = Callable[[Field, Tensor, Tensor], Tensor]
 
+FARTHEST = 1e4  # deviations; keeps every rollout finite
 SOFTENING = 4.0  # deviations, past which features grow only logarithmically
 MEAN_ABSOLUTE_SINH = 1.126
 FINEST_SCALE = 1e-7  # of a deviation: the spacing of float32
@@ -107,7 +108,9 @@ class Block(nn.Module):
         # Far from the data the networks hold still, and the linear model alone extrapolates.
         features = ((inputs - self.centre) @ self.whitening).clamp(*self.bounds)
         coefficients = self.coefficients[regime]
-        forecast = torch.addmm(coefficients[-1], inputs, coefficients[:-1])
+        forecast = torch.addmm(
+            coefficients[-1], inputs.clamp(-FARTHEST, FARTHEST), coefficients[:-1]
+        )
         return Linear(SOFTENING * (features / SOFTENING).asinh(), forecast, self.factor[regime])
 
     def innovation(self, inputs: Tensor, regime: int, block: Tensor) -> tuple[Tensor, Tensor]:

@@ -15,9 +15,11 @@ from torch import nn
 from dynflow.core.errors import whole_number
 from dynflow.core.files import FilePath
 from dynflow.core.loss import named_loss
+from dynflow.core.precision import single_precision
 from dynflow.core.seeding import initialising, stream
 from dynflow.core.training import Budget, train
 from dynflow.trajectories import holdout, reading
+from dynflow.trajectories.clock import plain
 from dynflow.trajectories.encoding import Encoding
 from dynflow.trajectories.forecaster import Forecaster
 from dynflow.trajectories.learning import Lesson
@@ -35,6 +37,7 @@ REFERENCE_VALUES = 2**21
 
 
 @torch.no_grad()
+@single_precision()
 def fit(
     data: Any,
     *,
@@ -83,7 +86,7 @@ def fit(
     record = reading.read(
         data, variables=variables, time=time, samples=samples, keep=[*forcing, *parameters]
     )
-    window = default_window(record) if window is None else whole_number("window", window)
+    record = _without_failed_runs(record)
     training, validation = holdout.split(record, seed)
     encoding = Encoding.fit(training, forcing=forcing, parameters=parameters)
     reference = _reference(record)
@@ -92,6 +95,7 @@ def fit(
         return Runs(encoding.encode(part), encoding.conditions(part))
 
     runs, held_out = standardise(training), standardise(validation)
+    window = default_window(record, runs) if window is None else whole_number("window", window)
     a = choose_architecture(
         runs,
         held_out,
@@ -131,6 +135,14 @@ def fit(
     return Surrogate(forecasters, encoding, window, settings, reference)
 
 
+def _without_failed_runs(record: xr.Dataset) -> xr.Dataset:
+    """A simulated run that blew up ends in values that would swamp all others."""
+    if "failed" not in record.coords or record.failed.dtype != bool or not record.failed.any():
+        return record
+    log.warning("Left out %d failed runs: the model is of those that last.", record.failed.sum())
+    return record.isel(sample=~record.failed.values)
+
+
 def _fingerprint(settings: dict[str, Any], tensors: list[torch.Tensor]) -> str:
     digest = hashlib.sha256(json.dumps(settings).encode())
     for tensor in tensors:
@@ -144,5 +156,11 @@ def _reference(record: xr.Dataset) -> torch.Tensor:
     steps = min(record.sizes["time"], max(2, REFERENCE_VALUES // per_step))
     runs = max(1, REFERENCE_VALUES // (steps * per_step))
     part = record.isel(sample=slice(runs), time=slice(-steps, None)).drop_encoding()
+    part = part.copy()
+    for name, variable in list(part.variables.items()):
+        variable.attrs = plain(variable.attrs)
+        if name != "time" and variable.dtype.kind == "O":  # labels that netCDF may not hold
+            part = part.assign_coords({name: (variable.dims, variable.values.astype(str))})
+    part.attrs = plain(part.attrs)
     part.attrs |= {"training_runs": record.sizes["sample"], "training_steps": record.sizes["time"]}
     return torch.frombuffer(bytearray(part.to_netcdf(engine="netcdf4")), dtype=torch.uint8)

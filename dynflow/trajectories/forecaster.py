@@ -121,20 +121,22 @@ class Forecaster(nn.Module):
 
         return rollout(transition, context, a.horizon, noise, given)[:, skipped : skipped + length]
 
-    def log_prob(self, runs: Runs, given: int, generator: Generator) -> Likelihood:
-        """The log density of each run's steps from `given` on. After a gap a run opens afresh."""
-        a, (n, length) = self.architecture, runs.present.shape
-        offsets = torch.arange(length) - given
-        if a.horizon > 1 or not a.context:
-            self.noise_steps(given, length)
-            if not runs.present.all() or (length - given) % a.horizon:
-                raise DynflowError(
-                    f"this model scores whole blocks of {a.horizon} steps: give a multiple of "
-                    "that many steps, with none missing"
-                )
-        starts = runs.present & (offsets >= 0) & (offsets % a.horizon == 0)
+    def scored(self, runs: Runs, given: int) -> Tensor:
+        """(n, time): the first steps of the blocks that a likelihood covers.
+
+        Those are the whole blocks from step `given` on, but for the context after each gap.
+        """
+        a, steps = self.architecture, torch.arange(runs.states.shape[1])
+        whole = torch.zeros_like(runs.present)
+        whole[runs.places(0, a.horizon)] = True
+        follows = runs.known_before >= steps.clamp(max=a.context) if a.context else steps == 0
+        return whole & follows & (steps >= given) & ((steps - given) % a.horizon == 0)
+
+    def log_prob(self, runs: Runs, starts: Tensor, generator: Generator) -> Likelihood:
+        """The summed log density of each run's blocks that begin at `starts`, (n, time)."""
+        a = self.architecture
         before = runs.known_before.clamp(max=a.context)
-        value, variance = torch.zeros(2, n, dtype=torch.float64)
+        value, variance = torch.zeros(2, len(starts), dtype=torch.float64)
         for known in before[starts].unique().tolist():
             run, first = (starts & (before == known)).nonzero(as_tuple=True)
             block, regime = self.block_after(known)

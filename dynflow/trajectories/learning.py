@@ -16,7 +16,7 @@ from dynflow.core.solvers import ODESolver
 from dynflow.core.training import Stage, Task
 from dynflow.trajectories.block import Block, Regression
 from dynflow.trajectories.forecaster import Forecaster
-from dynflow.trajectories.linear import error_factor, ridge, whiten
+from dynflow.trajectories.linear import Ridge, error_factor, ridge, stabilised, whiten
 from dynflow.trajectories.runs import MANY_RUNS, Places, Runs
 
 MOST_VALUES = 2**25  # in one block's examples; a random choice of them stands in for more
@@ -61,26 +61,30 @@ class Lesson:
         counts = range(max(a.context, 1)) if opening else [a.context]
         values_per_place = len(counts) * (len(block.centre) + a.horizon * a.size)
         generator = stream(seed, opening)
+        from_the_start = opening and (len(training.states) >= MANY_RUNS or training.is_transient)
+        self.lags = a.context if a.horizon == 1 and not opening else 0
 
         def cut(runs: Runs, known: int, most: int) -> tuple[Tensor, Tensor]:
             places = runs.places(known, a.horizon)
-            if opening and len(training.states) >= MANY_RUNS:
+            if from_the_start:
                 # Runs of an ensemble may be transients: learn only where a window really opens.
                 fits = places.first - known <= max(0, runs.states.shape[1] - window)
                 places = Places(places.run[fits], places.first[fits]) if fits.any() else places
-            if len(places.run) < 2:
+            if not len(places.run):
                 raise DynflowError(
                     f"too few stretches of {known + a.horizon} steps with no gap to fit and "
-                    "validate on: give more data, or a smaller context= or horizon="
+                    "validate on: give more data, or a smaller window=, context= or horizon="
                 )
             return a.gather(runs, places.at_most(most, generator), known)
 
-        self.training = [cut(training, k, MOST_VALUES // values_per_place) for k in counts]
+        self.training = [
+            cut(training, k, max(1024, MOST_VALUES // values_per_place)) for k in counts
+        ]
         self.validation = [cut(validation, k, VALIDATION_ROWS // len(counts) + 2) for k in counts]
         self.rows = sum(len(inputs) for inputs, _ in self.training)
         self.short = len(self.training[0][0]) < SHORT_RECORD and not self.flow_only
         self.batch = 64 if self.flow_only else min(1024, max(64, 2**15 // (a.horizon * a.size)))
-        self._fit_linear(LINEAR_VALUES // values_per_place)
+        self._fit_linear(max(1024, LINEAR_VALUES // values_per_place))
 
     def stages(self, name: str, regression_share: float, flow_share: float) -> list[Stage]:
         flow = Stage(f"{name} flow", flow_share, self._flow_task)
@@ -95,12 +99,14 @@ class Lesson:
             return
         if self.flow_only or self._flow_helps():
             block.solver_steps.fill_(self._enough_solver_steps())
+        if block.solver_steps == 0:  # so that guidance and the SDE sampler do not use it either
+            block.flow.net.silence()  # type: ignore[attr-defined]
         if self.short:
             for regime, parts in enumerate(zip(self.training, self.validation, strict=True)):
                 inputs, values = map(torch.cat, zip(*parts, strict=True))
                 features, _, factor = block.linear(inputs, regime)
                 learned = block.regression.mean(features) @ factor.T
-                fit = ridge(inputs, values.flatten(1) - learned)
+                fit = self._least_squares(inputs, values.flatten(1) - learned)
                 block.coefficients[regime] = fit.coefficients
                 if not learned.any():  # else the networks' outputs are in the old factor's units
                     block.factor[regime] = error_factor(fit.errors)
@@ -113,9 +119,13 @@ class Lesson:
         margin = (high - low) / 10
         block.bounds = torch.stack([low - margin, high + margin])
         for regime, (inputs, values) in enumerate([] if self.flow_only else self.training):
-            fit = ridge(inputs[:rows], values[:rows].flatten(1))
+            fit = self._least_squares(inputs[:rows], values[:rows].flatten(1))
             block.coefficients[regime] = fit.coefficients
             block.factor[regime] = error_factor(fit.errors)
+
+    def _least_squares(self, inputs: Tensor, targets: Tensor) -> Ridge:
+        fit = ridge(inputs, targets)
+        return stabilised(fit, inputs, self.lags) if self.lags else fit
 
     def _regression_task(self) -> Task:
         training, validation = self._innovations(self.training), self._innovations(self.validation)
@@ -144,7 +154,8 @@ class Lesson:
         if self.block.patched:
             return None
         training, validation = self._residuals(self.training), self._residuals(self.validation)
-        repeated = validation.pick(torch.arange(16 * self.batch) % len(validation.features))
+        count = 16 * self.batch
+        repeated = validation.pick(torch.arange(count) * len(validation.features) // count)
 
         def loss(flow: nn.Module, generator: Generator) -> Tensor:
             rows = torch.randint(self.rows, (self.batch,), generator=generator)
@@ -161,10 +172,12 @@ class Lesson:
         if not hasattr(self.block, "patches"):
             return
         features, errors = self._errors(self.validation)
-        if errors.abs().mean() < NOISE_FREE:
+        exact = self.block.factor[0].diagonal() < 1e-4  # the linear model has left only rounding
+        if (exact | (errors.abs().mean(0) < NOISE_FREE)).all() and not exact.all():
             self.block.patches.fit(*self._errors(self.training), stream(self.seed))
             left = errors - self.block.patches(features)[0]
-            self.block.patched.fill_(left.abs().median() < 0.3 * errors.abs().median())
+            helps = left.abs().median(0).values < 0.3 * errors.abs().median(0).values
+            self.block.patched.fill_((exact | helps).all())
 
     def _regression_helps(self) -> bool:
         features, innovations = self._innovations(self.validation)

@@ -62,3 +62,22 @@ def whiten(inputs: Tensor) -> tuple[Tensor, Tensor]:
     variances, axes = torch.linalg.eigh(x.T @ x / len(x))
     gains = torch.where(variances > 1e-9, (variances.abs() + 1e-6).rsqrt(), 0)
     return centre.to(inputs), (axes * gains @ axes.T).to(inputs)
+
+
+def stabilised(fit: Ridge, inputs: Tensor, context: int) -> Ridge:
+    """Damp an autoregression that would explode, by scaling lag k by (spectral radius)^-k.
+
+    The inputs begin with the `context` last steps, oldest first.
+    """
+    size = fit.coefficients.shape[1]
+    lags = context * size
+    companion = torch.cat([torch.eye(lags)[:, size:], fit.coefficients[:lags]], 1)
+    if (radius := torch.linalg.eigvals(companion).abs().max()) <= 1:
+        return fit
+    damping = radius ** torch.arange(-context, 0).repeat_interleave(size)[:, None]
+    removed = fit.coefficients[:lags] * (1 - damping)
+    lost = inputs[:, :lags].double() @ removed
+    coefficients = fit.coefficients.clone()
+    coefficients[:lags] -= removed
+    coefficients[-1] += lost.mean(0)
+    return Ridge(coefficients, fit.errors + lost - lost.mean(0), fit.freedom)

@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
+FEWEST_RUNS = 4
 MANY_RUNS = 100  # enough for their first steps alone to show how a run opens
 
 
@@ -38,6 +39,17 @@ class Runs(NamedTuple):
     def known_before(self) -> Tensor:
         """(n, time): how many steps in a row are present just before each."""
         return functional.pad(self.streak, (1, 0))[:, :-1]
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether the runs' first steps clearly differ from the rest, in mean or in spread."""
+        present = self.present
+        first, everywhere = self.states[:, 0][present[:, 0]], self.states[present]
+        if len(first) < FEWEST_RUNS:
+            return False
+        shift = (first.mean(0) - everywhere.mean(0)).abs() / everywhere.std(0)
+        narrowing = (first.std(0) / everywhere.std(0)).log().abs()
+        return bool((shift.maximum(narrowing / 2) * len(first) ** 0.5 > 4).any())
 
     def places(self, known: int, horizon: int) -> Places:
         """Everywhere that `known` steps and then `horizon` steps lie with no gap."""

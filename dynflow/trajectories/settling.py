@@ -9,6 +9,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Generator, Tensor
 
+from dynflow.core.rows import pieces
 from dynflow.trajectories.atlas import Atlas
 from dynflow.trajectories.forecaster import Forecaster
 from dynflow.trajectories.linear import whiten
@@ -17,12 +18,12 @@ from dynflow.trajectories.runs import Runs
 SETTLING_STEPS = 30
 LARGEST_STATE = 6
 FEWEST_STATES, MOST_STATES = 100_000, 1_000_000
-MOST_OPENINGS = 32_768
-ANALOGUES = 16
-TRIALS = 8192
+FEWEST_OPENINGS, MOST_OPENINGS = 2048, 32_768
+ANALOGUES = list(range(1, 65, 4))  # by rank: wide enough not to crowd around the real openings
+TRIALS = 16_384
 COMPARED_STEPS = 64
 BINS = 64
-CLEARLY_BETTER = 0.7
+CLEARLY_BETTER = 0.8
 
 
 def try_settling(forecaster: Forecaster, runs: Runs, window: int, generator: Generator) -> None:
@@ -33,7 +34,7 @@ def try_settling(forecaster: Forecaster, runs: Runs, window: int, generator: Gen
         return
     later = runs.places(SETTLING_STEPS, 1).at_most(MOST_STATES, generator)
     openings = runs.places(0, window).at_most(MOST_OPENINGS, generator)
-    if len(later.run) < FEWEST_STATES or len(openings.run) < TRIALS // 4:
+    if len(later.run) < FEWEST_STATES or len(openings.run) < FEWEST_OPENINGS:
         return
     windows = runs.history(openings, 0, min(window, COMPARED_STEPS))
     before = _mismatch(forecaster, windows, generator)
@@ -58,7 +59,9 @@ def _mismatch(forecaster: Forecaster, windows: Tensor, generator: Generator) -> 
     """The summed squared Hellinger distances between summaries of real windows and free runs."""
     _, length, size = windows.shape
     noise = torch.randn(TRIALS, forecaster.noise_steps(0, length), size, generator=generator)
-    drawn = forecaster(noise, torch.zeros(TRIALS, 0, size), torch.zeros(1, length, 0))
+    conditions = torch.zeros(1, length, 0)
+    parts = [noise[rows] for rows in pieces(TRIALS, size)]
+    drawn = torch.cat([forecaster(part, part[:, :0], conditions) for part in parts])
     real = _summaries(windows)
     edges = real.quantile(torch.arange(1, BINS) / BINS, dim=1).T.contiguous()
     found, expected = _shares(_summaries(drawn), edges), _shares(real, edges)

@@ -12,14 +12,15 @@ from dynflow.trajectories.patches import levels_for
 from dynflow.trajectories.runs import Runs
 
 LONGEST_DEFAULT_WINDOW = 256
+LONGEST_CONTEXT = 128
 LARGEST_BLOCK = 4096  # values: its error covariance is a full matrix
 LARGEST_PERIODIC_STATE = 8
 
 
-def default_window(record: xr.Dataset) -> int:
+def default_window(record: xr.Dataset, training: Runs) -> int:
     """An ensemble's own length, or a piece of a long record."""
-    length = record.sizes["time"]
-    if record.sizes["sample"] >= ENOUGH_RUNS and length <= LONGEST_DEFAULT_WINDOW:
+    runs, length = record.sizes["sample"], record.sizes["time"]
+    if runs >= ENOUGH_RUNS and (length <= LONGEST_DEFAULT_WINDOW or training.is_transient):
         return length
     return max(2, min(60, length // 8))
 
@@ -42,6 +43,10 @@ def choose_architecture(
     size, conditions = training.states.shape[2], training.conditions.shape[2]
     if context is not None:
         context = whole_number("context", context, least=0)
+        if context > LONGEST_CONTEXT:
+            raise DynflowError(
+                f"context={context} is past the limit: give at most {LONGEST_CONTEXT}"
+            )
     if horizon is None:
         horizon = max(1, window - (context or 0)) if network == "unet" else 1
     horizon = whole_number("horizon", horizon)

@@ -1,6 +1,6 @@
 """A fitted model of trajectories: sampling, probabilities, likelihood, saving and loading."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dynflow.core.errors import DynflowError, whole_number
 from dynflow.core.files import FilePath, provenance
+from dynflow.core.precision import single_precision
 from dynflow.core.seeding import initialising, stream
 from dynflow.core.storage import nest, retrieve, store, unnest
 from dynflow.trajectories import conditioning
@@ -56,6 +57,7 @@ class Surrogate:
         content = self.reference_netcdf.numpy().data
         return xr.load_dataset(content, engine="netcdf4", decode_timedelta=False)
 
+    @single_precision()
     def sample(
         self,
         n: int,
@@ -103,6 +105,7 @@ class Surrogate:
         asked = {"n": n, "length": length, "lead": lead, "given": given, "event": event}
         return samples.assign_attrs(self._provenance("sample", **asked, **search, **drivers))
 
+    @single_precision()
     def probability(
         self,
         event: Event,
@@ -136,10 +139,12 @@ class Surrogate:
         )
 
     @torch.no_grad()
+    @single_precision()
     def log_prob(self, data: Any, *, given: Any = None, seed: int = 0) -> xr.DataArray:
         """The log density of each trajectory, in nats and the data's own units.
 
-        Steps with a missing value are left out. With `given`, the leading steps of the data, only
+        Steps with a missing value are left out, as are the context after them and the steps past
+        the last whole block. With `given`, the leading steps of the data, only
         the later ones are scored. The coordinate `steps` counts the steps that were, and
         `standard_error` is that of the estimated trace, zero up to 16 values a block.
         """
@@ -147,13 +152,18 @@ class Surrogate:
         if absent := [name for name in self.encoding.variables if name not in record]:
             raise DynflowError(f"the data lack {', '.join(absent)}: a likelihood needs them all")
         runs = Runs(self.encoding.encode(record), self.encoding.conditions(record))
-        first = 0 if given is None else self._leading_steps(record, self.encoding.read(given))
-        scored = runs.present[:, first:]
-        members = [
-            forecaster.log_prob(runs, first, stream(seed)) for forecaster in self.forecasters
-        ]
+        first = 0 if given is None else _leading_steps(record, self.encoding.read(given))
+        starts = self.forecasters[0].scored(runs, first)
+        horizon = self.forecasters[0].architecture.horizon
+        if not starts.any():
+            raise DynflowError(
+                f"nothing to score: give runs with {self.context + horizon} steps in a row"
+                + ("" if self.context else " from step 0, and leave given out")
+            )
+        scored = torch.stack([starts.roll(step, 1) for step in range(horizon)]).any(0)
+        members = [member.log_prob(runs, starts, stream(seed)) for member in self.forecasters]
         values, errors = map(torch.stack, zip(*members, strict=True))
-        units = self.encoding.log_jacobian(record)[:, first:].where(scored, 0).double().sum(1)
+        units = self.encoding.log_jacobian(record).where(scored, 0).double().sum(1)
         value = values.logsumexp(0) - np.log(len(members)) + units
         return xr.DataArray(
             value.where(scored.any(1), np.nan).numpy(),
@@ -200,25 +210,12 @@ class Surrogate:
             for case in cases
         ]
 
-    def _leading_steps(self, record: xr.Dataset, given: xr.Dataset) -> int:
-        known, states = self.encoding.encode(given), self.encoding.encode(record)
-        steps = int(known.isfinite().any(2).any(0).cumsum(0).argmax()) + 1
-        if not (
-            len(known) in (1, len(states))
-            and steps < states.shape[1]
-            and torch.allclose(known[:, :steps], states[:, :steps], atol=1e-4, equal_nan=True)
-        ):
-            raise DynflowError(
-                "the data must begin with the given steps and go on past them, as samples do: "
-                "pass whole trajectories, and their first steps as given"
-            )
-        return steps
-
     def _provenance(self, verb: str, seed: int, **keys: Any) -> dict[str, Any]:
         asked = {name: _label(value) for name, value in keys.items() if value is not None}
         return provenance(verb, seed, **asked, fit=self.settings)
 
 
+@single_precision()
 def load(path: FilePath) -> Surrogate:
     """Open a model file. No code in it is ever run."""
     header, tensors = retrieve(path, "trajectory model")
@@ -233,6 +230,24 @@ def load(path: FilePath) -> Surrogate:
         return Surrogate(forecasters, encoding, settings["window"], settings, tensors["reference"])
     except (KeyError, TypeError, RuntimeError) as error:
         raise DynflowError(f"{path} is damaged: restore it, or fit the model again") from error
+
+
+def _leading_steps(record: xr.Dataset, given: xr.Dataset) -> int:
+    """The steps up to the last one given, which the data must repeat: each case in turn."""
+    seen = [v.notnull().any([d for d in v.dims if d != "time"]) for v in given.data_vars.values()]
+    steps = int(np.any(seen, axis=0).cumsum().argmax()) + 1
+    repeats, spare = divmod(record.sizes["sample"], given.sizes["sample"])
+
+    def repeated(name: Hashable) -> bool:
+        known = given[name].values[:, :steps].repeat(repeats, axis=0)
+        return (np.isclose(record[name].values[:, :steps], known, atol=0) | np.isnan(known)).all()
+
+    if spare or steps >= record.sizes["time"] or not all(map(repeated, given.data_vars)):
+        raise DynflowError(
+            "the data must begin with the given steps and go on past them, as samples do: "
+            "pass whole trajectories, and their first steps as given"
+        )
+    return steps
 
 
 def _label(value: Any) -> Any:

@@ -39,7 +39,7 @@ def test_histogram_distances_count_mass_out_of_range():
     ("keys", "row", "picture"),
     [
         ("checkerboard steps=5 width=8 losses=[fdm] paths=[vp]", "FDM (VP)", "checkerboard.png"),
-        ("lorenz steps=300 n=400 event_samples=20 guided_samples=4", "FDM (dynflow)", "fdm.png"),
+        ("lorenz steps=300 n=400 event_samples=20 guided_samples=2", "FDM (dynflow)", "fdm.png"),
     ],
 )
 def test_an_experiment_reports_and_draws(keys, row, picture, tmp_path, capsys):

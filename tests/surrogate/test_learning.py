@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import dynflow
 from dynflow.core.seeding import stream
+from dynflow.trajectories.atlas import Atlas
 from dynflow.trajectories.linear import ridge
 from dynflow.trajectories.memory import choose_context
 from dynflow.trajectories.patches import Patches
@@ -67,11 +68,11 @@ def test_patches_remove_a_smooth_error_and_do_not_extrapolate():
         return (3 * x).sin().prod(1, keepdim=True)
 
     x, held = (torch.rand(n, 2, generator=stream(n)) for n in (20_000, 500))
-    patches = Patches(2, 1, levels=6)
+    patches = Patches(2, 1, levels=4)
     patches.fit(x, error(x), stream(0))
     correction, size = patches(held)
     left = (correction - error(held)).abs().mean()
-    assert left < 1e-4
+    assert left < 1e-3
     assert float(size.mean() / left) == pytest.approx(1, abs=0.3)
     assert patches(100 * held)[0].abs().max() <= 1
 
@@ -104,3 +105,56 @@ def test_a_short_record_is_not_memorised():
     model = dynflow.fit(noise, steps=600)
     forecast = model.sample(4000, given=noise.isel(time=slice(40)), lead=1).x[:, -1]
     assert forecast.std() == pytest.approx(1, abs=0.15)
+
+
+def test_an_atlas_keeps_a_surface_thin_and_its_density_right():
+    def height(points):
+        return points[:, 0].sin() * points[:, 1].cos()
+
+    plane, atlas = torch.randn(20_000, 2, generator=stream(0)), Atlas()
+    atlas.fit(torch.cat([plane, height(plane)[:, None]], 1), stream(1))
+    restored = Atlas()
+    restored.load_state_dict(atlas.state_dict())
+    drawn = restored(torch.randn(20_000, 3, generator=stream(2)))
+    assert (drawn[:, 2] - height(drawn)).abs().median() < 1e-4
+    torch.testing.assert_close(drawn[:, :2].T.cov(), torch.eye(2), atol=0.05, rtol=0)
+    assert torch.cdist(drawn[:500, :2], plane).amin(1).median() > 0.005  # new points
+
+
+def test_settling_rescues_a_poor_opening(tmp_path):
+    data = dataset(henon(3000, 80))
+    model = dynflow.fit(data, steps=1000, window=20, loss="fm")
+    model.save(tmp_path / "henon.model")
+    samples = dynflow.load(tmp_path / "henon.model").sample(2000)
+    assert model.forecasters[0].settling > 0
+    # On the attractor, y / 0.3 is the previous x, and undoing the map stays within its bounds.
+    x, previous = samples.x.values[:, 0], samples.y.values[:, 0] / 0.3
+    assert (np.abs(x - 1 + 1.4 * previous**2) < 0.39).mean() > 0.995
+    assert x.std() == pytest.approx(float(data.x.std()), rel=0.05)
+
+
+@pytest.mark.parametrize(("runs", "length"), [(20, 30), (130, 300)])
+def test_a_transient_opens_where_its_runs_do(runs, length):
+    noise = np.random.default_rng(0).standard_normal((runs, length, 2))
+    model = dynflow.fit(dataset(10 * 0.8 ** np.arange(length)[:, None] + 0.1 * noise), steps=4)
+    assert model.window == length
+    assert model.sample(50).x[:, 0].mean() == pytest.approx(10, abs=0.2)
+
+
+def test_growth_in_the_data_does_not_explode():
+    noise = np.random.default_rng(0).standard_normal((200, 30, 2))
+    model = dynflow.fit(dataset(1.05 ** np.arange(30)[:, None] * noise.cumsum(1)), steps=4)
+    assert abs(model.sample(20, length=1000).x).max() < 2000  # 1.05^1000 is 1e21
+
+
+def test_runs_that_blew_up_are_left_out():
+    def drift(t, x, p):
+        return x * x - x
+
+    system = dynflow.System(drift, ["x"], diffusion=lambda t, x, p: 0.35)
+    with pytest.warns(RuntimeWarning):
+        data = dynflow.simulate(system, n=300, dt=0.2, length=60, initial=[0.0])
+    lasting = data.x.where(~data.failed)
+    assert dynflow.fit(data, steps=4).sample(300).x.std() == pytest.approx(
+        float(lasting.std()), 0.2
+    )

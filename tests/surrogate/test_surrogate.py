@@ -39,11 +39,33 @@ def test_log_prob_is_in_nats_and_the_datas_units(red_model, red_noise):
     assert (later.steps == 9).all()
 
 
-def test_log_prob_opens_afresh_after_a_gap(red_model, red_noise):
+def test_log_prob_skips_a_gap_and_the_context_after_it(red_model, red_noise):
     data = red_noise.draw(3, 12, 1)
-    pieces = [red_model.log_prob(data.isel(time=part)) for part in (slice(5), slice(6, None))]
+    before = red_model.log_prob(data.isel(time=slice(5)))
+    after = red_model.log_prob(data, given=data.isel(time=slice(7)))
     found = red_model.log_prob(data.where(data.time != 5))
-    np.testing.assert_allclose(found, pieces[0].values + pieces[1].values, rtol=1e-5)
+    np.testing.assert_allclose(found, before.values + after.values, rtol=1e-5)
+    assert (found.steps == 10).all()
+
+
+def test_log_prob_scores_whole_blocks_of_whole_numbers(red_noise):
+    data = red_noise.draw(50, 12, 0).round()
+    model = dynflow.fit(data, steps=4, context=2, horizon=4)
+    assert (model.log_prob(data, given=data.isel(time=slice(3))).steps == 8).all()
+    with pytest.raises(DynflowError, match="must begin with the given steps"):
+        model.log_prob(data, given=data.isel(time=slice(3)) + 1)
+
+
+def test_a_default_of_float64_and_awkward_labels_change_nothing(red_noise):
+    data = red_noise.draw(20, 12, 0)
+    expected = dynflow.fit(data, steps=4).sample(3)
+    labels = np.array(["a", 1, None, 2.5] * 5, object)
+    torch.set_default_dtype(torch.float64)
+    try:
+        labelled = data.assign_coords(site=("sample", labels, {"note": None}))
+        xr.testing.assert_equal(dynflow.fit(labelled, steps=4).sample(3), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_a_saved_model_opens_whole(red_model, tmp_path):
@@ -85,7 +107,7 @@ def test_every_shape_of_model_continues_and_scores(red_noise, settings, tmp_path
 
 
 def test_the_whole_window_unet_learns_and_keeps_to_its_window(red_noise):
-    model = dynflow.fit(red_noise.draw(400, 8, 0), steps=30, network="unet")
+    model = dynflow.fit(red_noise.draw(400, 8, 0), steps=60, network="unet")
     assert model.context == 0
     x = model.sample(40).x.values
     assert np.corrcoef(x[:, 1:].ravel(), x[:, :-1].ravel())[0, 1] > 0.5

@@ -8,11 +8,12 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.signal import lfilter
 
 import dynflow
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 @pytest.fixture
@@ -64,3 +65,14 @@ def test_forcing_and_parameters(run_page):
     pd.DataFrame(columns).to_csv("runs.csv", index=False)
     pd.DataFrame({"time": range(30), "heating": 1.0}).to_csv("scenario.csv", index=False)
     assert float(run_page("own-data.md")["samples"].temp.mean()) == pytest.approx(13, abs=0.2)
+
+
+def test_the_core_alone(run_page):
+    with torch.random.fork_rng(devices=[]):
+        names = run_page("method.md")
+    assert names["samples"].shape == names["by_sde"].shape == (100, 2)
+    assert names["value"].isfinite().all()
+
+
+def test_surrogates(run_page):
+    assert run_page("surrogates.md")["forecast"].sizes == {"sample": 100, "time": 23}
