@@ -147,7 +147,7 @@ class Lesson:
         return Task(self.block.regression, loss, validate, learning_rate=5e-3)
 
     def _flow_task(self) -> Task | None:
-        if self.short and not self._regression_helps():
+        if not self._regression_helps():
             self.block.regression.mean.silence()
             self.block.regression.log_scale.silence()
         self._patch()
