@@ -1,6 +1,6 @@
 """FDM against FM on two densities: at equal steps, at equal time, and on scarce data.
 
-    python benchmarks/divergence_matching.py [--seeds 3] [--steps 2000] [--estimators]
+    python benchmarks/divergence_matching.py [--seeds 3] [--steps 1500] [--estimators]
 
 FM is the same code with divergence_weight=0. At equal time it gets the seconds that FDM took.
 """
@@ -70,7 +70,7 @@ def compare(name, seed, steps, estimators):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--steps", type=int, default=1500)
     parser.add_argument("--estimators", action="store_true", help="add the other estimators")
     parser.add_argument("--only", nargs="+", choices=DENSITIES, default=DENSITIES)
     args = parser.parse_args()

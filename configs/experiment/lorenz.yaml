@@ -3,7 +3,7 @@ kind: trajectories
 system: lorenz
 event: mean(abs(rfft(x / 20))[1:]) < 0.6
 losses: [fdm]  # any of diffusion, fm and fdm
-minutes: 1.5  # of training for each loss
+minutes: 1  # of training for each loss
 steps: null  # in place of minutes
 path: ot
 network: mlp  # unet, with path=ve, is the paper's kind of model
