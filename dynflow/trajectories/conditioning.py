@@ -48,6 +48,8 @@ def sample(
         raise DynflowError(f"method={method} needs an event: give event=, or leave method out")
     if event is not None and method == "sde":
         raise DynflowError("method=sde takes no event: leave method out, or use guidance-sde")
+    if method not in sampling.METHODS:
+        scenarios = [scenario.by_flows for scenario in scenarios]
     errors, cases = _errors(scenarios[0], observation_std), []
     with (
         Budget(*_limits(evaluations, minutes)) as budget,

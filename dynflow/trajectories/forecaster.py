@@ -1,5 +1,6 @@
 """The trajectory model, on standardised states (n, time, d) and conditions (n, time, c)."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,6 @@ from torch.nn import functional
 from dynflow.core.errors import DynflowError
 from dynflow.core.likelihood import Likelihood
 from dynflow.core.paths import PATHS
-from dynflow.core.preconditioning import gaussian_field
 from dynflow.core.rollout import rollout
 from dynflow.core.rows import pieces
 from dynflow.trajectories.atlas import Atlas
@@ -83,6 +83,12 @@ class Forecaster(nn.Module):
         self.atlas = Atlas()
         self.register_buffer("settling", torch.zeros((), dtype=torch.int64))
 
+    def unsettled(self) -> "Forecaster":
+        """The same model, always opening by its flow."""
+        twin = copy.deepcopy(self)
+        twin.settling.zero_()
+        return twin
+
     def block_after(self, known: int) -> tuple[Block, int]:
         """The block, and its regime, that follows `known` <= context steps."""
         return (self.step, 0) if 0 < known == self.architecture.context else (self.opening, known)
@@ -105,10 +111,7 @@ class Forecaster(nn.Module):
         a, length = self.architecture, conditions.shape[1]
         skipped = 0 if given.shape[1] else int(self.settling)
         if skipped:
-            first, noise = noise[:, :1], noise[:, 1:]
-            if solve:
-                first = solve(gaussian_field(self.path), first, first[:, 0, :0])
-            given = self.atlas(first[:, 0])[:, None]
+            given, noise = self.atlas(noise[:, 0])[:, None], noise[:, 1:]
 
         def context(steps: Sequence[Tensor]) -> Tensor:
             return torch.stack(list(steps[-a.context :]), 1) if steps else given

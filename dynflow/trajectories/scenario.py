@@ -94,6 +94,11 @@ class Scenario:
         """The same problem under each member of the model alone."""
         return [replace(self, forecasters=[forecaster]) for forecaster in self.forecasters]
 
+    @property
+    def by_flows(self) -> "Scenario":
+        """The same problem with no atlas, which has no field to guide or to solve as an SDE."""
+        return replace(self, forecasters=[member.unsettled() for member in self.forecasters])
+
     def run(self, noise: Tensor, solve: Solve | None = None) -> dict[str, Tensor]:
         """Standard normal noise, (n, *noise_shape) -> each variable, (n, length, *field)."""
         known, count = self.known.expand(len(noise), -1, -1), len(self.forecasters)

@@ -131,6 +131,8 @@ def test_settling_rescues_a_poor_opening(tmp_path):
     x, previous = samples.x.values[:, 0], samples.y.values[:, 0] / 0.3
     assert (np.abs(x - 1 + 1.4 * previous**2) < 0.39).mean() > 0.995
     assert x.std() == pytest.approx(float(data.x.std()), rel=0.05)
+    guided = model.sample(60, length=2, event="x[0] > 1", method="guidance")
+    assert guided.event_fraction > 2 * (x > 1).mean()
 
 
 @pytest.mark.parametrize(("runs", "length"), [(20, 30), (130, 300)])
