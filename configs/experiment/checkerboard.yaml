@@ -2,8 +2,8 @@
 kind: checkerboard
 losses: [fm, fdm]
 paths: [ot, vp]
-minutes: 1  # of training for each model
-steps: null  # in place of minutes
+steps: 5000  # of training for each model
+minutes: null  # in place of steps
 width: 64  # of the network's four hidden layers
 seed: 0
 out: results/checkerboard  # the folder for the picture

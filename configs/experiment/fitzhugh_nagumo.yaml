@@ -2,7 +2,7 @@
 defaults: [lorenz, _self_]
 system: fitzhugh_nagumo
 event: max((x1 + x2) / 2) > 0.5
-minutes: 5  # of training for each loss
+minutes: 2  # of training for each loss
 out: results/fitzhugh_nagumo
 published:  # TV, TV | E, KL, KL | E (Huang et al. 2025)
   Diffusion: [0.0277, 0.1192, 0.0260, 0.3011]

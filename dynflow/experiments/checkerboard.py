@@ -23,13 +23,13 @@ PIXELS, EXTENT = 128, 5.5
 def run(
     losses: Sequence[str],
     paths: Sequence[str],
-    minutes: float,
-    steps: int | None,
+    steps: int,
+    minutes: float | None,
     width: int,
     seed: int,
     out: str,
 ) -> str:
-    budget = Budget(minutes if steps is None else None, steps)
+    budget = Budget(minutes, steps if minutes is None else None)
     objectives = {(loss, path): named_loss(loss, path) for path, loss in product(paths, losses)}
     figure_path = output_folder(out) / "checkerboard.png"
     board = Checkerboard()
