@@ -76,3 +76,9 @@ def test_the_core_alone(run_page):
 
 def test_surrogates(run_page):
     assert run_page("surrogates.md")["forecast"].sizes == {"sample": 100, "time": 23}
+
+
+def test_the_readme(run_page, monkeypatch):
+    simulate = dynflow.simulate
+    monkeypatch.setattr(dynflow, "simulate", lambda name, n, seed: simulate(name, 300, seed=seed))
+    assert (run_page("../README.md")["extremes"].x.max("time") > 17).all()
