@@ -29,6 +29,7 @@ from dynflow.trajectories.patches import Patches
 Solve = Callable[[Field, Tensor, Tensor], Tensor]
 
 FARTHEST = 1e4  # deviations; keeps every rollout finite
+FADE = (1.1, 1.3)  # from and to, in multiples of the data's reach
 SOFTENING = 4.0  # deviations, past which features grow only logarithmically
 MEAN_ABSOLUTE_SINH = 1.126
 FINEST_SCALE = 1e-7  # of a deviation: the spacing of float32
@@ -76,6 +77,7 @@ class Block(nn.Module):
     centre: Tensor
     whitening: Tensor
     bounds: Tensor
+    reach: Tensor  # the longest feature vector in the data
     coefficients: Tensor
     factor: Tensor
     patched: Tensor
@@ -100,12 +102,12 @@ class Block(nn.Module):
         self.register_buffer("centre", torch.zeros(inputs))
         self.register_buffer("whitening", torch.eye(inputs))
         self.register_buffer("bounds", torch.zeros(2, inputs))
+        self.register_buffer("reach", torch.ones(()))
         self.register_buffer("coefficients", torch.zeros(regimes, inputs + 1, outputs))
         self.register_buffer("factor", torch.eye(outputs).repeat(regimes, 1, 1))
         self.register_buffer("solver_steps", torch.zeros((), dtype=torch.int64))
 
     def linear(self, inputs: Tensor, regime: int) -> Linear:
-        # Far from the data the networks hold still, and the linear model alone extrapolates.
         features = ((inputs - self.centre) @ self.whitening).clamp(*self.bounds)
         coefficients = self.coefficients[regime]
         forecast = torch.addmm(
@@ -120,11 +122,15 @@ class Block(nn.Module):
         return features, torch.linalg.solve_triangular(factor.T, error, upper=True, left=False)
 
     def mean_and_log_scale(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        # Past the data the networks fade out, so that the stable linear model brings a run back.
+        distance = features.norm(dim=1, keepdim=True) / self.reach
+        trust = ((FADE[1] - distance) / (FADE[1] - FADE[0])).clamp(0, 1)
         if not self.patched:
-            return self.regression(features)
+            mean, log_scale = self.regression(features)
+            return trust * mean, trust * log_scale
         correction, error = self.patches(features)
         scale = error / MEAN_ABSOLUTE_SINH + FINEST_SCALE / self.factor[0].diagonal()
-        return self.regression.mean(features) + correction, scale.log()
+        return trust * (self.regression.mean(features) + correction), scale.log()
 
     def residual(self, features: Tensor, innovation: Tensor) -> tuple[Tensor, Tensor]:
         """What the flow has to model, (n, horizon, d), and the log scales divided out of it."""

@@ -118,6 +118,8 @@ class Lesson:
         low, high = features.aminmax(dim=0)
         margin = (high - low) / 10
         block.bounds = torch.stack([low - margin, high + margin])
+        lengths = [block.linear(x, 0).features.norm(dim=1).max() for x, _ in self.training]
+        block.reach = torch.stack(lengths).max().clamp(min=1)
         for regime, (inputs, values) in enumerate([] if self.flow_only else self.training):
             fit = self._least_squares(inputs[:rows], values[:rows].flatten(1))
             block.coefficients[regime] = fit.coefficients

@@ -160,3 +160,13 @@ def test_runs_that_blew_up_are_left_out():
     assert dynflow.fit(data, steps=4).sample(300).x.std() == pytest.approx(
         float(lasting.std()), 0.2
     )
+
+
+def test_a_run_that_leaves_the_data_comes_back():
+    model = dynflow.fit(dataset(henon(200, 20)), steps=300)
+    far = xr.Dataset({"x": ("time", [30.0]), "y": ("time", [-9.0])})
+    assert abs(model.sample(50, given=far, lead=100).x[:, -20:]).max() < 2.5
+    step = model.forecasters[0].step
+    features = torch.full((1, 2), float(step.reach))
+    assert not step.mean_and_log_scale(features)[0].any()
+    assert step.mean_and_log_scale(features / 2)[0].any()
