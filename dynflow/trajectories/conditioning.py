@@ -222,8 +222,7 @@ def _plain(scenario: Scenario, n: int, generator: Generator, sde: bool = False) 
 
 
 def _batch(scenario: Scenario) -> int:
-    cells = sum(math.prod(coder.shape) for coder in scenario.encoding.coders.values())
-    return batch_size(scenario.length * cells)
+    return batch_size(scenario.length * scenario.encoding.cells)
 
 
 def _layout(scenario: Scenario) -> xr.Dataset:

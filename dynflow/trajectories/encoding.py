@@ -70,6 +70,11 @@ class Encoding:
         """How many of the first conditions are cosines and sines of the cycles."""
         return 2 * len(self._periods())
 
+    @property
+    def cells(self) -> int:
+        """The values in one decoded step, which exceeds d where EOFs reduce a field."""
+        return sum(int(np.prod(coder.shape)) for coder in self.coders.values())
+
     def describe(self) -> str:
         """A line for each treatment beyond plain scaling; empty if there is none."""
         treated: dict[str, list[str]] = {}

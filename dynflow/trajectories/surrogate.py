@@ -1,6 +1,6 @@
 """A fitted model of trajectories: sampling, probabilities, likelihood, saving and loading."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -15,13 +15,12 @@ from dynflow.core.files import FilePath, provenance
 from dynflow.core.precision import single_precision
 from dynflow.core.seeding import initialising, stream
 from dynflow.core.storage import nest, retrieve, store, unnest
+from dynflow.guidance.events import EventLike
 from dynflow.trajectories import conditioning
 from dynflow.trajectories.encoding import Encoding
 from dynflow.trajectories.forecaster import Architecture, Forecaster
 from dynflow.trajectories.runs import Runs
 from dynflow.trajectories.scenario import Scenario
-
-Event = str | Callable[[xr.Dataset], Any]
 
 MOST_VALUES = 2**30  # in one result, which is held in memory
 
@@ -66,7 +65,7 @@ class Surrogate:
         length: int | None = None,
         lead: int | None = None,
         given: Any = None,
-        event: Event | None = None,
+        event: EventLike | None = None,
         method: str = "auto",
         evaluations: int | None = None,
         minutes: float | None = None,
@@ -95,7 +94,7 @@ class Surrogate:
         search: dict[str, Any] = {"method": method, "evaluations": evaluations, "minutes": minutes}
         search |= {"seed": whole_number("seed", seed, least=0), "observation_std": observation_std}
         scenarios = self._scenarios(given, length, lead, observation_std, drivers)
-        values = whole_number("n", n) * sum(s.length for s in scenarios) * self._values_per_step
+        values = whole_number("n", n) * sum(s.length for s in scenarios) * self.encoding.cells
         if values > MOST_VALUES:
             raise DynflowError(
                 f"the result would hold {values:.2g} values, past the limit of {MOST_VALUES:.2g}: "
@@ -108,7 +107,7 @@ class Surrogate:
     @single_precision()
     def probability(
         self,
-        event: Event,
+        event: EventLike,
         *,
         seed: int = 0,
         length: int | None = None,
@@ -186,10 +185,6 @@ class Surrogate:
             tensors |= nest(f"member.{member}", forecaster.state_dict())
         header = {"architecture": asdict(self.forecasters[0].architecture), "encoding": encoding}
         store(path, "trajectory model", header | {"settings": self.settings}, tensors)
-
-    @property
-    def _values_per_step(self) -> int:
-        return sum(int(np.prod(coder.shape)) for coder in self.encoding.coders.values())
 
     def _scenarios(
         self,
